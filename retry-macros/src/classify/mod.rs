@@ -1,0 +1,6 @@
+//! `#[derive(Classify)]`.
+
+mod expand;
+mod parse;
+
+pub use expand::expand;

@@ -1,0 +1,189 @@
+//! Parses the attribute's options. Each keeps its tokens, so that an error can underline them.
+
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Expr, Ident, Path, Result, Token, parse_quote_spanned};
+
+/// What an option takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Count,
+    Millis,
+    Flag,
+    Codes,
+    Text,
+    /// An expression that is evaluated at run time.
+    Value,
+    Crate,
+}
+
+pub struct Spec {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// Its name in the runtime's `Setting`, if it is part of a `RetryPolicy`.
+    pub setting: Option<&'static str>,
+    pub example: &'static str,
+}
+
+const fn spec(
+    name: &'static str,
+    kind: Kind,
+    setting: Option<&'static str>,
+    example: &'static str,
+) -> Spec {
+    Spec { name, kind, setting, example }
+}
+
+#[rustfmt::skip]
+const SPECS: &[Spec] = &[
+    spec("max_attempts", Kind::Count, Some("MaxAttempts"), "5"),
+    spec("base_delay_ms", Kind::Millis, Some("BaseDelayMs"), "2000"),
+    spec("max_delay_ms", Kind::Millis, Some("MaxDelayMs"), "30_000"),
+    spec("max_retry_after_ms", Kind::Millis, Some("MaxRetryAfterMs"), "60_000"),
+    spec("jitter_ms", Kind::Millis, Some("JitterMs"), "300"),
+    spec("full_jitter", Kind::Flag, Some("FullJitter"), "true"),
+    spec("deadline_ms", Kind::Millis, Some("DeadlineMs"), "8000"),
+    spec("attempt_timeout_ms", Kind::Millis, Some("AttemptTimeoutMs"), "2000"),
+    spec("idempotent", Kind::Flag, None, "true"),
+    spec("policy", Kind::Value, None, "self.policy"),
+    spec("retry_codes", Kind::Codes, None, "[21165]"),
+    spec("classify", Kind::Value, None, "|error| Failure::transient()"),
+    spec("on_retry", Kind::Value, None, "|error, retry| eprintln!(\"{error}\")"),
+    spec("cancel", Kind::Value, None, "token.cancelled()"),
+    spec("limit", Kind::Value, None, "self.limiter"),
+    spec("breaker", Kind::Value, None, "self.breaker"),
+    spec("name", Kind::Text, None, "\"download\""),
+    spec("crate", Kind::Crate, None, "::my_crate::retry"),
+];
+
+pub struct Given {
+    pub spec: &'static Spec,
+    pub name: Ident,
+    pub value: Expr,
+}
+
+/// In the order written, which is the order of evaluation.
+pub struct Options(pub Vec<Given>);
+
+impl Options {
+    pub fn get(&self, name: &str) -> Option<&Given> {
+        self.0.iter().find(|given| given.spec.name == name)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&Expr> {
+        self.get(name).map(|given| &given.value)
+    }
+
+    pub fn krate(&self) -> Option<&Path> {
+        match peel(self.value("crate")?) {
+            Expr::Path(path) => Some(&path.path),
+            _ => None,
+        }
+    }
+
+    /// Whether the library may have to hold the call back or cut it off.
+    pub fn need_controls(&self) -> bool {
+        let controls =
+            ["deadline_ms", "attempt_timeout_ms", "cancel", "limit", "breaker", "policy"];
+        controls.iter().any(|name| self.get(name).is_some())
+    }
+}
+
+impl Spec {
+    pub fn advice(&self) -> String {
+        format!("write `{} = {}`", self.name, self.example)
+    }
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let mut options = Self(Vec::new());
+        while !input.is_empty() {
+            let given: Given = input.parse()?;
+            if options.get(given.spec.name).is_some() {
+                return Err(Error::new(
+                    given.name.span(),
+                    format!("`{}` is given twice; keep one", given.name),
+                ));
+            }
+            if !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
+                return Err(input.error("expected `,` between options"));
+            }
+            options.0.push(given);
+        }
+        Ok(options)
+    }
+}
+
+impl Parse for Given {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let name = Ident::parse_any(input).map_err(|error| {
+            Error::new(error.span(), "expected an option, such as `max_attempts = 5`")
+        })?;
+        let spec = SPECS.iter().find(|spec| name == spec.name).ok_or_else(|| unknown(&name))?;
+        let is_over = || input.is_empty() || input.peek(Token![,]);
+        let value = if spec.kind == Kind::Flag && is_over() {
+            parse_quote_spanned!(name.span()=> true)
+        } else if input.parse::<Option<Token![=]>>()?.is_some() && !is_over() {
+            input.parse()?
+        } else {
+            return Err(Error::new(
+                name.span(),
+                format!("`{name}` needs `=` and a value; {}", spec.advice()),
+            ));
+        };
+        Ok(Self { spec, name, value })
+    }
+}
+
+/// The expression inside any parentheses, visible or added by `macro_rules!`.
+pub fn peel(mut expr: &Expr) -> &Expr {
+    loop {
+        expr = match expr {
+            Expr::Group(group) => &group.expr,
+            Expr::Paren(paren) => &paren.expr,
+            _ => return expr,
+        }
+    }
+}
+
+fn unknown(name: &Ident) -> Error {
+    let squash = |name: &str| name.replace('_', "").to_lowercase();
+    let written = squash(&name.to_string());
+    // What other retry libraries call it, though they may not count the first attempt.
+    if matches!(
+        written.as_str(),
+        "retries" | "maxretries" | "tries" | "maxtries" | "times" | "maxtimes"
+    ) {
+        let message = format!(
+            "unknown option `{name}`; did you mean `max_attempts`? It counts the first attempt too"
+        );
+        return Error::new(name.span(), message);
+    }
+    let near = SPECS.iter().filter_map(|spec| {
+        let known = squash(spec.name);
+        let distance = edit_distance(&written, &known);
+        let overlaps = written.len() > 3 && (known.contains(&written) || written.contains(&known));
+        (overlaps || distance <= known.len().div_ceil(3)).then_some((distance, spec.name))
+    });
+    let advice = if let Some((_, nearest)) = near.min_by_key(|&(distance, _)| distance) {
+        format!("did you mean `{nearest}`?")
+    } else {
+        let names: Vec<_> = SPECS.iter().map(|spec| format!("`{}`", spec.name)).collect();
+        format!("the options are {}", names.join(", "))
+    };
+    Error::new(name.span(), format!("unknown option `{name}`; {advice}"))
+}
+
+fn edit_distance(from: &str, to: &str) -> usize {
+    let mut row: Vec<usize> = (0..=to.len()).collect();
+    for (done, from) in from.bytes().enumerate() {
+        let mut diagonal = std::mem::replace(&mut row[0], done + 1);
+        for (at, to) in to.bytes().enumerate() {
+            let cheapest =
+                (diagonal + usize::from(from != to)).min(row[at] + 1).min(row[at + 1] + 1);
+            diagonal = std::mem::replace(&mut row[at + 1], cheapest);
+        }
+    }
+    row[to.len()]
+}

@@ -1,0 +1,99 @@
+//! Turns the options that are fixed at compile time into one constant, which checks itself.
+
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, GenericParam, Signature};
+
+use super::options::{Given, Kind, Options};
+use crate::tokens::{flatten, free_idents, generated_at, is_member, is_punct, local};
+
+/// An expression of type `&'static Plan`.
+pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> TokenStream {
+    let policy = local("policy");
+    let timing = || options.0.iter().filter_map(|given| Some((given, given.spec.setting?)));
+    let setters = timing().map(|(Given { name, value, .. }, _)| quote!(.#name(#value)));
+    let checks = timing().map(|(given, setting)| {
+        // A call's span runs from its first token to its last, so this one covers `name = value`.
+        let (start, end) = (
+            given.name.span(),
+            flatten(&given.value).last().map_or(given.name.span(), TokenTree::span),
+        );
+        let (start, end) = (generated_at(start), generated_at(end));
+        let setting = Ident::new(setting, start);
+        let method = quote_spanned!(start=> blame);
+        let arguments = quote_spanned!(end=> (#private::Setting::#setting));
+        quote!(#policy.#method #arguments;)
+    });
+
+    let (site, name) = match options.value("name") {
+        Some(name) => (None, quote!(Given(#name))),
+        None => (
+            Some(quote!(
+                enum __KsefRetry {}
+            )),
+            quote!(Inside(::core::any::type_name::<__KsefRetry>)),
+        ),
+    };
+    let codes = options
+        .value("retry_codes")
+        .map_or_else(|| quote!(&[]), |codes| quote_spanned!(generated_at(codes.span())=> &#codes));
+    let idempotent =
+        options.value("idempotent").map_or_else(|| quote!(None), |flag| quote!(Some(#flag)));
+    let plan = quote!({
+        let #policy = #private::RetryPolicy::builder() #(#setters)*;
+        #(#checks)*
+        #private::Plan {
+            name: #private::Name::#name,
+            policy: #policy.build_unchecked(),
+            retry_codes: #codes,
+            idempotent: ::core::option::Option::#idempotent,
+            is_outer_loop: false,
+        }
+    });
+
+    // `cargo check` evaluates a `const` item but not a `const` block. Only the block sees generics.
+    let mut constants =
+        options.0.iter().filter(|given| !matches!(given.spec.kind, Kind::Value | Kind::Crate));
+    if constants.any(|given| may_be_generic(&given.value, sig)) {
+        quote!({ #site &const #plan })
+    } else {
+        quote!({ #site const __KSEF_RETRY: #private::Plan<'static> = #plan; &__KSEF_RETRY })
+    }
+}
+
+fn may_be_generic(value: &Expr, sig: &Signature) -> bool {
+    if matches!(value, Expr::Lit(_)) {
+        return false;
+    }
+    let is_declared = |ident: &Ident| {
+        sig.generics.params.iter().any(|param| match param {
+            GenericParam::Type(param) => param.ident == *ident,
+            GenericParam::Const(param) => param.ident == *ident,
+            GenericParam::Lifetime(_) => false,
+        })
+    };
+    let is_method =
+        sig.receiver().is_some() || free_idents(sig).iter().any(|ident| ident == "Self");
+    let tokens = flatten(value);
+    tokens.iter().enumerate().any(|(at, token)| match token {
+        TokenTree::Ident(ident) if !is_member(&tokens[..at]) => {
+            ident == "Self"
+                || is_declared(ident)
+                || (is_method && looks_generic(ident, &tokens[at + 1..]))
+        }
+        _ => false,
+    })
+}
+
+/// The generics of the `impl` around a method cannot be seen from here. `N` and `Config::ATTEMPTS`
+/// may be such; if they are not, a bad value is still caught, only by `cargo build`.
+fn looks_generic(ident: &Ident, after: &[TokenTree]) -> bool {
+    let name = ident.to_string();
+    let is_upper = |text: &str| !text.contains(char::is_lowercase);
+    let names_constant = is_punct(after.first(), ":")
+        && after.get(2).is_some_and(|next| is_upper(&next.to_string()));
+    let is_qualified = after.first().is_some_and(|next| next.to_string() == "as")
+        && after.iter().any(|token| is_punct(Some(token), ":"));
+    name.starts_with(char::is_uppercase) && (name.len() == 1 || names_constant || is_qualified)
+}

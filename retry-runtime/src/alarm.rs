@@ -1,0 +1,29 @@
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+/// A timer that costs one word until it is first needed.
+#[derive(Default)]
+pub(crate) struct Alarm(Option<Pin<Box<Sleep>>>);
+
+impl Alarm {
+    /// Ready from `at` on.
+    pub(crate) fn poll(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        self.set(at).poll(cx)
+    }
+
+    /// Like `poll`, but rings even if other work has used up the task's cooperative budget.
+    pub(crate) fn poll_urgent(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        pin!(unconstrained(self.set(at))).poll(cx)
+    }
+
+    fn set(&mut self, at: Instant) -> Pin<&mut Sleep> {
+        let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(at)));
+        if sleep.deadline() != at {
+            sleep.as_mut().reset(at);
+        }
+        sleep.as_mut()
+    }
+}

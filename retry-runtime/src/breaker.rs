@@ -1,0 +1,246 @@
+//! A circuit breaker: stops calls to a service that is down, and finds out when it is back.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::error::ErrorKind;
+use crate::failure::Failure;
+use crate::policy::LONGEST_BLOCK;
+use crate::sync::lock;
+use crate::telemetry::{Name, events, metrics};
+
+/// Fails calls at once while a service is down. Clones share the state.
+///
+/// Give it to calls with `breaker = ...`. After 5 failed attempts in a row it opens for 30 s, and
+/// calls fail with [`ErrorKind::CircuitOpen`]. Then one probe goes through, and any answer other
+/// than a 5xx, a timeout or a lost connection closes it.
+///
+/// ```
+/// use retry_runtime::{Breaker, BreakerState};
+///
+/// async fn follow(breaker: Breaker, set_offline: impl Fn(bool)) {
+///     let mut state = breaker.state();
+///     loop {
+///         set_offline(state == BreakerState::Open);
+///         state = breaker.changed_from(state).await;
+///     }
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Breaker(Arc<Shared>);
+
+/// Whether a [`Breaker`] lets calls through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BreakerState {
+    /// All calls go through.
+    Closed,
+    /// No call goes through.
+    Open,
+    /// The open period is over, and one call at a time goes through as a probe.
+    HalfOpen,
+}
+
+struct Shared {
+    circuit: Mutex<Circuit>,
+    changed: Notify,
+}
+
+struct Circuit {
+    name: Name,
+    threshold: u32,
+    open_for: Duration,
+    failures: u32,
+    /// `None` while closed.
+    open_until: Option<Instant>,
+    /// When the running probe makes way for another.
+    probe_until: Option<Instant>,
+    /// Goes up with each change of state and each probe, to tell stale news from fresh.
+    epoch: u64,
+}
+
+impl Breaker {
+    /// A closed breaker.
+    #[must_use]
+    pub fn new() -> Self {
+        let circuit = Mutex::new(Circuit {
+            name: Name::Given("breaker"),
+            threshold: 5,
+            open_for: Duration::from_secs(30),
+            failures: 0,
+            open_until: None,
+            probe_until: None,
+            epoch: 0,
+        });
+        Self(Arc::new(Shared { circuit, changed: Notify::new() }))
+    }
+
+    /// Opens after this many failed attempts in a row, at least 1. The default is 5.
+    #[must_use]
+    pub fn failure_threshold(self, failures: u32) -> Self {
+        self.circuit().threshold = failures;
+        self
+    }
+
+    /// Stays open this long, at most 24 hours. The default is 30 s.
+    #[must_use]
+    pub fn open_for(self, period: Duration) -> Self {
+        self.circuit().open_for = period.min(LONGEST_BLOCK);
+        self
+    }
+
+    /// The name in events and metrics. The default is `breaker`.
+    #[must_use]
+    pub fn name(self, name: &'static str) -> Self {
+        self.circuit().name = Name::Given(name);
+        self
+    }
+
+    /// The state now. An open breaker turns half-open with time alone.
+    #[must_use]
+    pub fn state(&self) -> BreakerState {
+        BreakerState::at(self.circuit().open_until)
+    }
+
+    /// Waits until the state is other than `known`, and returns it.
+    pub async fn changed_from(&self, known: BreakerState) -> BreakerState {
+        loop {
+            let changed = self.0.changed.notified();
+            let open_until = self.circuit().open_until;
+            match (BreakerState::at(open_until), open_until) {
+                (state, _) if state != known => return state,
+                (BreakerState::Open, Some(until)) => drop(timeout_at(until, changed).await),
+                _ => changed.await,
+            }
+        }
+    }
+
+    /// For how much longer calls are refused.
+    pub(crate) fn refusing_for(&self) -> Option<Duration> {
+        self.circuit().refusing_for()
+    }
+
+    /// For how much longer calls are refused whatever a probe finds.
+    pub(crate) fn surely_open_for(&self) -> Option<Duration> {
+        self.circuit().open_until.and_then(time_until)
+    }
+
+    /// Lets an attempt through, or says how long to stay away.
+    pub(crate) fn enter(&self) -> Result<Pass, Duration> {
+        let mut circuit = self.circuit();
+        if let Some(wait) = circuit.refusing_for() {
+            return Err(wait);
+        }
+        let is_probe = circuit.open_until.is_some();
+        if is_probe {
+            circuit.probe_until = Some(Instant::now() + circuit.open_for);
+            circuit.epoch += 1;
+        }
+        Ok(Pass { breaker: self.clone(), epoch: circuit.epoch, is_probe })
+    }
+
+    fn circuit(&self) -> MutexGuard<'_, Circuit> {
+        lock(&self.0.circuit)
+    }
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("state", &self.state()).finish_non_exhaustive()
+    }
+}
+
+impl BreakerState {
+    fn at(open_until: Option<Instant>) -> Self {
+        match open_until.map(time_until) {
+            None => Self::Closed,
+            Some(Some(_)) => Self::Open,
+            Some(None) => Self::HalfOpen,
+        }
+    }
+}
+
+impl Circuit {
+    fn refusing_for(&self) -> Option<Duration> {
+        self.open_until.max(self.probe_until).and_then(time_until)
+    }
+}
+
+fn time_until(instant: Instant) -> Option<Duration> {
+    Some(instant - Instant::now()).filter(|left| !left.is_zero())
+}
+
+/// An attempt that a breaker let through. Dropped without a report, it counts for nothing.
+pub(crate) struct Pass {
+    breaker: Breaker,
+    epoch: u64,
+    is_probe: bool,
+}
+
+impl Pass {
+    pub(crate) fn report(self, failure: Option<&Failure>) {
+        let is_down = match failure {
+            None => false,
+            Some(failure) => match shows_outage(failure) {
+                Some(is_down) => is_down,
+                None => return,
+            },
+        };
+        let mut circuit = self.breaker.circuit();
+        let was_open = circuit.open_until.is_some();
+        // A slow probe that has made way still proves that the service answers.
+        let proves_recovery = self.is_probe && was_open && !is_down;
+        if circuit.epoch != self.epoch && !proves_recovery {
+            return;
+        }
+        circuit.failures = if is_down { circuit.failures.saturating_add(1) } else { 0 };
+        let opens = is_down && (was_open || circuit.failures >= circuit.threshold);
+        if !opens && !was_open {
+            return;
+        }
+        circuit.open_until = opens.then(|| Instant::now() + circuit.open_for);
+        circuit.probe_until = None;
+        circuit.epoch += 1;
+        let name = circuit.name;
+        drop(circuit);
+
+        self.breaker.0.changed.notify_waiters();
+        if !was_open {
+            events::degraded(name);
+            metrics::degraded(name);
+        } else if !opens {
+            events::recovered(name);
+        }
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        if self.is_probe {
+            let mut circuit = self.breaker.circuit();
+            if circuit.epoch == self.epoch {
+                circuit.probe_until = None;
+            }
+        }
+    }
+}
+
+/// Whether the service is down, or `None` if this failure says nothing of the service.
+fn shows_outage(failure: &Failure) -> Option<bool> {
+    match failure.kind {
+        _ if failure.is_rate_limited() => Some(false),
+        _ if failure.is_not_sent() && !failure.transient => None,
+        Some(ErrorKind::Cancelled) => None,
+        Some(ErrorKind::DeadlineExceeded) => Some(true),
+        _ => Some(failure.transient && !matches!(failure.status, Some(400..=499))),
+    }
+}

@@ -1,0 +1,203 @@
+//! The steps of a call that the library may hold back or cut off: by a deadline, a timeout,
+//! `cancel`, a limiter or a breaker.
+
+use std::ops::ControlFlow;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::time::Instant;
+
+use super::deadline;
+use super::fallible::{Fallible, FromKsefApiError};
+use super::gates::Gates;
+use super::ledger::{self, Effects};
+use super::rules::{self, Course, Plan, Retry};
+use crate::alarm::Alarm;
+use crate::error::{ErrorKind, KsefApiError};
+use crate::failure::{Classify, Failure, Fate};
+use crate::telemetry::metrics::Stopwatch;
+
+pub(super) struct Controls {
+    pub(super) gates: Gates,
+    course: Course,
+    stage: Stage,
+    deadline: Option<Instant>,
+    alarm: Alarm,
+    /// Of the running attempt.
+    effects: Effects,
+    inner_blocked: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    New,
+    Waiting { until: Instant },
+    AtGates,
+    Running { timeout: Option<Instant> },
+}
+
+/// What the body returned, or the error with which the library ended the attempt.
+pub(super) type Ending<R> = Result<R, KsefApiError>;
+
+impl Controls {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self {
+            gates: Gates::default(),
+            course: Course::since(Stopwatch::IDLE),
+            stage: Stage::New,
+            deadline: None,
+            alarm: Alarm::default(),
+            effects: Effects::NONE,
+            inner_blocked: false,
+        }
+    }
+
+    /// Takes over a call whose first attempt ran without controls.
+    pub(super) fn adopt(&mut self, course: Course, effects: Effects) {
+        (self.course, self.effects) = (course, effects);
+        self.deadline = deadline::inherited();
+        self.stage = Stage::Running { timeout: None };
+    }
+
+    /// Polls one attempt, from the wait before it to its end. `body` is first called once the
+    /// attempt is let in.
+    #[inline]
+    pub(super) fn poll_attempt<R>(
+        &mut self,
+        plan: &Plan<'_>,
+        cancel: Pin<&mut impl Future>,
+        cx: &mut Context<'_>,
+        body: impl FnOnce(&mut Context<'_>) -> Poll<R>,
+    ) -> Poll<Ending<R>> {
+        if cancel.poll(cx).is_ready() {
+            return Poll::Ready(Err(self.interruption(ErrorKind::Cancelled)));
+        }
+        if !matches!(self.stage, Stage::Running { .. }) {
+            ready!(self.poll_admission(plan, cx))?;
+        }
+        let blocks = ledger::blocks_passed_up();
+        let polled = deadline::hand_down(self.deadline, || {
+            ledger::tally(&mut self.effects, || rules::poll_body(plan.idempotent, || body(cx)))
+        });
+        let Poll::Ready((result, effects)) = polled else {
+            return self.poll_cutoff(cx).map(Err);
+        };
+        self.effects = effects;
+        self.inner_blocked = ledger::blocks_passed_up() != blocks;
+        Poll::Ready(Ok(result))
+    }
+
+    /// Ends the call, or sets the wait before its next attempt.
+    #[inline]
+    pub(super) fn settle<R: Fallible<Error: FromKsefApiError>>(
+        &mut self,
+        ending: Ending<R>,
+        plan: &Plan<'_>,
+        classify: impl FnOnce(&R::Error) -> Failure,
+        on_retry: impl FnOnce(&R::Error, &Retry),
+    ) -> ControlFlow<R> {
+        let (next, result) = match ending {
+            Ok(result) => {
+                let Some(error) = result.error() else {
+                    self.gates.leave(None);
+                    self.course.succeeded(plan.name);
+                    return ControlFlow::Break(result);
+                };
+                (self.failed(plan, &classify(error)), result)
+            }
+            // Judged before it is converted, since the user's type may keep only a part of it.
+            Err(own) => {
+                (self.failed(plan, &own.classify()), R::from_error(R::Error::from_ksef(own)))
+            }
+        };
+        match (next, result.error()) {
+            (ControlFlow::Break(()), _) => return ControlFlow::Break(result),
+            (ControlFlow::Continue(Some(retry)), Some(error)) => on_retry(error, &retry),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    #[inline]
+    fn poll_admission(&mut self, plan: &Plan<'_>, cx: &mut Context<'_>) -> Poll<Ending<()>> {
+        let mut is_time_left = false;
+        if let Stage::New = self.stage {
+            self.course = Course::since(Stopwatch::start());
+            self.deadline = deadline::inherited();
+            is_time_left = self.deadline.is_none();
+            if let Some(allowed) = plan.policy.deadline() {
+                self.deadline = Some(deadline::within_inherited(Instant::now() + allowed));
+            }
+            self.stage = Stage::AtGates;
+        }
+        if !is_time_left || !self.gates.is_empty() {
+            ready!(self.poll_wait_and_gates(plan, cx))?;
+        }
+        let timeout = plan.policy.attempt_timeout().map(|allowed| Instant::now() + allowed);
+        self.stage = Stage::Running { timeout };
+        self.effects = rules::begin_attempt(plan.idempotent);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_wait_and_gates(&mut self, plan: &Plan<'_>, cx: &mut Context<'_>) -> Poll<Ending<()>> {
+        if let Stage::Waiting { until } = self.stage {
+            ready!(self.alarm.poll(until, cx));
+            self.stage = Stage::AtGates;
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
+        }
+        match self.gates.poll_enter(plan.name, self.deadline, cx) {
+            Poll::Pending => self.poll_cutoff(cx).map(Err),
+            entered @ Poll::Ready(_) => entered,
+        }
+    }
+
+    fn poll_cutoff(&mut self, cx: &mut Context<'_>) -> Poll<KsefApiError> {
+        let timeout = if let Stage::Running { timeout } = self.stage { timeout } else { None };
+        let cutoffs = [(self.deadline, ErrorKind::DeadlineExceeded), (timeout, ErrorKind::Timeout)];
+        let set = cutoffs.into_iter().filter_map(|(at, kind)| Some((at?, kind)));
+        let Some((at, kind)) = set.min_by_key(|&(at, _)| at) else {
+            return Poll::Pending;
+        };
+        ready!(self.alarm.poll_urgent(at, cx));
+        Poll::Ready(self.interruption(kind))
+    }
+
+    #[cold]
+    fn interruption(&self, kind: ErrorKind) -> KsefApiError {
+        match self.stage {
+            Stage::Running { .. } => {
+                KsefApiError::new(kind, Fate::Unknown, "the running attempt was dropped")
+            }
+            _ => KsefApiError::new(kind, Fate::Withheld, "no attempt was running"),
+        }
+    }
+
+    /// `Continue(None)` goes round only to be refused by the breaker, which is not a retry.
+    #[cold]
+    fn failed(&mut self, plan: &Plan<'_>, failure: &Failure) -> ControlFlow<(), Option<Retry>> {
+        let retry = if let Stage::Running { .. } = self.stage {
+            let delay = self.course.wait(plan, failure, self.gates.obey());
+            self.gates.block(failure, delay, self.inner_blocked);
+            self.gates.leave(Some(failure));
+            self.course.failed(plan, failure, self.effects, delay, self.deadline)
+        } else {
+            self.gates.turn_back();
+            self.course.withheld(plan, failure);
+            None
+        };
+        let Some(retry) = retry else {
+            self.gates.shield_outer_limiters(failure);
+            return ControlFlow::Break(());
+        };
+        if self.gates.is_shut_beyond(retry.delay) {
+            self.stage = Stage::AtGates;
+            return ControlFlow::Continue(None);
+        }
+        retry.announce(plan, failure);
+        self.stage = Stage::Waiting { until: Instant::now() + retry.delay };
+        ControlFlow::Continue(Some(retry))
+    }
+}

@@ -1,0 +1,91 @@
+//! The write guard: what the requests of an attempt may have done on the server.
+//!
+//! A request adds to a thread-local counter before it is sent, and takes that back if it turns out
+//! to have had no effect. An attempt sums the counter's change across its own polls. So it sees
+//! the requests of inner calls, even dropped ones, and none of a call that merely shares its task.
+//! The counter's value means nothing, so there is nothing to clean up.
+
+use std::cell::Cell;
+use std::task::Poll;
+
+thread_local! {
+    static LEDGER: Cell<Effects> = const { Cell::new(Effects::NONE) };
+    static BLOCKS_PASSED_UP: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Two wrapping counts in one word, so that reading both takes one instruction.
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Effects(u64);
+
+impl Effects {
+    pub(crate) const NONE: Self = Self(0);
+    /// A write that may have taken effect. It forbids a retry.
+    pub(crate) const WRITE: Self = Self(1);
+    /// A request that may have taken effect, but is safe to repeat.
+    pub(crate) const REPEATABLE: Self = Self(1 << 32);
+
+    pub(crate) fn has_write(self) -> bool {
+        self.writes() != 0
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "to read the low half")]
+    fn writes(self) -> i32 {
+        self.0 as i32
+    }
+
+    #[inline]
+    fn plus(self, other: Self) -> Self {
+        Self(self.0.wrapping_add(other.0))
+    }
+
+    #[inline]
+    pub(super) fn minus(self, other: Self) -> Self {
+        Self(self.0.wrapping_sub(other.0))
+    }
+}
+
+/// Tells every attempt that is being polled of a request.
+#[inline]
+pub(crate) fn record(effects: Effects) {
+    LEDGER.set(LEDGER.get().plus(effects));
+}
+
+/// Takes back a `record`.
+#[inline]
+pub(crate) fn retract(effects: Effects) {
+    LEDGER.set(LEDGER.get().minus(effects));
+}
+
+/// Polls an attempt, keeping in `sum` what its earlier polls recorded.
+#[inline]
+pub(crate) fn tally<T>(sum: &mut Effects, poll: impl FnOnce() -> Poll<T>) -> Poll<(T, Effects)> {
+    let start = LEDGER.get().minus(*sum);
+    let polled = poll();
+    // The optimiser drops this read where the attempt succeeds and nobody looks at it.
+    let effects = LEDGER.get().minus(start);
+    if polled.is_pending() {
+        *sum = effects;
+    }
+    polled.map(|output| (output, effects))
+}
+
+/// Runs `poll`, and makes the writes that it records count as repeatable.
+pub(super) fn vouch<T>(poll: impl FnOnce() -> T) -> T {
+    let start = LEDGER.get();
+    let polled = poll();
+    let writes = i64::from(LEDGER.get().minus(start).writes()).cast_unsigned();
+    record(Effects(Effects::REPEATABLE.minus(Effects::WRITE).0.wrapping_mul(writes)));
+    polled
+}
+
+/// Tells outer calls that the rate-limit error on its way to them is not for their limiters. A
+/// `KsefApiError` remembers that by itself; this is for other error types.
+pub(super) fn pass_up_block() {
+    BLOCKS_PASSED_UP.set(BLOCKS_PASSED_UP.get().wrapping_add(1));
+}
+
+#[inline]
+pub(super) fn blocks_passed_up() -> u32 {
+    BLOCKS_PASSED_UP.get()
+}

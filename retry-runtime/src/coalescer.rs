@@ -1,0 +1,120 @@
+//! Lets identical concurrent calls share one request.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::OnceCell;
+
+use crate::error::KsefApiError;
+use crate::sync::lock;
+
+/// Makes concurrent calls with the same key share one run and its result. Clones share the runs.
+///
+/// If the running caller is dropped or panics, a waiting one takes over, so use it for work that
+/// is safe to repeat, such as a token refresh. It is not a cache: nothing is kept afterwards.
+///
+/// ```
+/// use retry_runtime::Coalescer;
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// let refreshes = Coalescer::<&str, u32>::new();
+/// let (first, second) = tokio::join!(
+///     refreshes.run("token", || async { tokio::task::yield_now().await; Ok(1) }),
+///     refreshes.run("token", || async { Ok(2) }),
+/// );
+/// assert_eq!((first.unwrap(), second.unwrap()), (1, 1));
+/// # }
+/// ```
+pub struct Coalescer<K, T, E = KsefApiError> {
+    flights: Arc<Mutex<HashMap<K, Flight<T, E>>>>,
+}
+
+/// tokio's `OnceCell` runs one initialiser at a time, and the next if that one is dropped.
+type Shared<T, E> = Arc<OnceCell<Result<T, E>>>;
+
+struct Flight<T, E> {
+    result: Shared<T, E>,
+    callers: usize,
+}
+
+/// A caller's part in a flight.
+struct Seat<'a, K: Eq + Hash, T, E> {
+    coalescer: &'a Coalescer<K, T, E>,
+    key: K,
+    result: Shared<T, E>,
+}
+
+impl<K, T, E> Coalescer<K, T, E> {
+    /// A coalescer with nothing running.
+    #[must_use]
+    pub fn new() -> Self {
+        Self { flights: Arc::default() }
+    }
+}
+
+impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
+    /// Runs `work`, unless a call with the same key is running; then waits for its result.
+    ///
+    /// `work` must not itself run the same key, or it waits for ever.
+    ///
+    /// # Errors
+    ///
+    /// A clone of the shared run's error.
+    pub async fn run<F, Fut>(&self, key: K, work: F) -> Result<T, E>
+    where
+        F: FnOnce() -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let seat = self.board(key);
+        seat.result.get_or_init(work).await.clone()
+    }
+
+    fn board(&self, key: K) -> Seat<'_, K, T, E> {
+        let fresh = || Flight { result: Arc::default(), callers: 0 };
+        let mut flights = lock(&self.flights);
+        let flight = flights.entry(key.clone()).or_insert_with(fresh);
+        // A caller that comes after the result must not get it: it may be what the caller
+        // has just found to be stale.
+        let landed = flight.result.initialized().then(|| std::mem::replace(flight, fresh()));
+        flight.callers += 1;
+        let result = flight.result.clone();
+        drop((flights, landed));
+        Seat { coalescer: self, key, result }
+    }
+}
+
+impl<K: Eq + Hash, T, E> Drop for Seat<'_, K, T, E> {
+    fn drop(&mut self) {
+        let mut flights = lock(&self.coalescer.flights);
+        let own =
+            flights.get_mut(&self.key).filter(|flight| Arc::ptr_eq(&flight.result, &self.result));
+        let Some(flight) = own else { return };
+        flight.callers -= 1;
+        if flight.callers == 0 {
+            flights.remove(&self.key);
+            if flights.len() <= flights.capacity() / 4 {
+                flights.shrink_to_fit();
+            }
+        }
+    }
+}
+
+impl<K, T, E> Clone for Coalescer<K, T, E> {
+    fn clone(&self) -> Self {
+        Self { flights: self.flights.clone() }
+    }
+}
+
+impl<K, T, E> Default for Coalescer<K, T, E> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K, T, E> fmt::Debug for Coalescer<K, T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Coalescer").field("running", &lock(&self.flights).len()).finish()
+    }
+}

@@ -1,0 +1,62 @@
+//! How errors print. All outside text goes through `Clean`.
+
+use std::fmt::{self, Debug, Display, Formatter};
+
+use super::KsefApiError;
+use super::cause::{Cause, History};
+use crate::text::Clean;
+
+impl Display for KsefApiError {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.status_code() {
+            Some(status) => write!(f, "HTTP {status}")?,
+            None => f.write_str(self.kind().describe())?,
+        }
+        if let Some(code) = self.detail_code() {
+            write!(f, " [{}]", Clean(code))?;
+        }
+        if !self.message().is_empty() {
+            write!(f, ": {}", Clean(self.message()))?;
+        }
+        if let Some(id) = self.request_id() {
+            write!(f, " (request id {})", Clean(id))?;
+        }
+        Ok(())
+    }
+}
+
+impl Debug for KsefApiError {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        const DETAILS_SHOWN: usize = 8;
+        let details = self.details().iter().take(DETAILS_SHOWN);
+        let context_keys = self.context().keys();
+        f.debug_struct("KsefApiError")
+            .field("kind", &self.kind())
+            .field("status_code", &self.status_code())
+            .field("detail_code", &self.detail_code().map(Clean))
+            .field("message", &Clean(self.message()))
+            .field("details", &details.map(|text| Clean(text)).collect::<Vec<_>>())
+            .field("request_id", &self.request_id().map(Clean))
+            .field("retry_after", &self.retry_after())
+            .field("context_keys", &context_keys.map(|key| Clean(key)).collect::<Vec<_>>())
+            .field("attempts", &self.attempts())
+            .field("maybe_processed", &self.maybe_processed())
+            .finish()
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let History { attempts, maybe_processed, .. } = *self.history();
+        let kind = self.facts().kind.describe();
+        let plural = if attempts == 1 { "" } else { "s" };
+        let note = if maybe_processed { ", maybe processed" } else { "" };
+        write!(f, "{kind} after {attempts} attempt{plural}{note}")
+    }
+}
+
+impl Debug for Cause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}

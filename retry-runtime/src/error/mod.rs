@@ -1,0 +1,194 @@
+//! The library's one error type.
+
+mod cause;
+mod display;
+mod kind;
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fmt::Display;
+use std::time::Duration;
+
+pub(crate) use cause::{Cause, Facts, chain};
+pub use kind::ErrorKind;
+
+use crate::failure::Fate;
+use cause::History;
+
+/// A failed call to KSeF or another HTTP API.
+///
+/// `Display` is one line with the status, code, message and request id. Neither it, `Debug` nor
+/// the `source()` chain shows a URL, a header, a token or a raw body. The readers return the
+/// server's text as it came.
+///
+/// ```
+/// use retry_runtime::{ErrorKind, KsefApiError};
+///
+/// let error = KsefApiError::http(400, "Invalid date").with_detail_code(21405);
+/// assert_eq!(error.kind(), ErrorKind::Client);
+/// assert_eq!(error.to_string(), "HTTP 400 [21405]: Invalid date");
+/// ```
+pub struct KsefApiError(Cause);
+
+impl KsefApiError {
+    /// An HTTP error. The status decides the [`kind`](Self::kind).
+    pub fn http(status: u16, message: impl Into<String>) -> Self {
+        let mut error = Self::new(ErrorKind::of_status(status), Fate::of_status(status), message);
+        error.facts_mut().status = Some(status);
+        error
+    }
+
+    /// A 429 with a `Retry-After`.
+    #[must_use]
+    pub fn rate_limited(retry_after: Duration) -> Self {
+        Self::http(429, "Too Many Requests").with_retry_after(retry_after)
+    }
+
+    /// A failed login.
+    pub fn auth(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Auth, Fate::Unstated, message)
+    }
+
+    /// A failure found inside a successful response, such as `QUERY_TRUNCATED`.
+    pub fn business(code: impl Display, message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Business, Fate::Unstated, message).with_detail_code(code)
+    }
+
+    /// Sets the id under which the server knows the request.
+    #[must_use]
+    pub fn with_request_id(mut self, id: impl Into<String>) -> Self {
+        self.facts_mut().request_id = Some(id.into());
+        self
+    }
+
+    /// Sets the API's own code for the error, a number or a word.
+    #[must_use]
+    pub fn with_detail_code(mut self, code: impl Display) -> Self {
+        self.facts_mut().detail_code = Some(code.to_string());
+        self
+    }
+
+    /// Sets how long the server asked the client to wait.
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.facts_mut().retry_after = Some(wait);
+        self
+    }
+
+    /// Attaches a value for the code that handles the error. The value is never printed.
+    #[must_use]
+    pub fn with_context(mut self, key: impl Into<String>, value: impl Display) -> Self {
+        self.facts_mut().context.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// What went wrong.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.0.facts().kind
+    }
+
+    /// The server's description, or else the status's name or the local cause.
+    #[must_use]
+    pub fn message(&self) -> &str {
+        &self.0.facts().message
+    }
+
+    /// The HTTP status, if there was a response. Never a code from inside a body.
+    #[must_use]
+    pub fn status_code(&self) -> Option<u16> {
+        self.0.facts().status
+    }
+
+    /// The id to quote to the API's support.
+    #[must_use]
+    pub fn request_id(&self) -> Option<&str> {
+        self.0.facts().request_id.as_deref()
+    }
+
+    /// The API's own code, such as `21165` or `AUTH_FAILED`.
+    #[must_use]
+    pub fn detail_code(&self) -> Option<&str> {
+        self.0.facts().detail_code.as_deref()
+    }
+
+    /// The server's further explanations, and any errors after the first.
+    #[must_use]
+    pub fn details(&self) -> &[String] {
+        &self.0.facts().details
+    }
+
+    /// How long the server, a limiter or a breaker asked to wait. Never capped.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.facts().retry_after
+    }
+
+    /// The values from [`with_context`](Self::with_context), and a status's `extensions`.
+    #[must_use]
+    pub fn context(&self) -> &BTreeMap<String, String> {
+        &self.0.facts().context
+    }
+
+    /// How many attempts the call made: 0 if it ended before the first, 1 outside any call.
+    #[must_use]
+    pub fn attempts(&self) -> u32 {
+        self.0.history().attempts
+    }
+
+    /// Whether the server may have acted on the call: in some attempt a write was accepted, or a
+    /// request ended in a 5xx, a timeout or a lost connection. If so, look before sending again.
+    #[must_use]
+    pub fn maybe_processed(&self) -> bool {
+        self.0.history().maybe_processed
+    }
+
+    pub(crate) fn new(kind: ErrorKind, fate: Fate, message: impl Into<String>) -> Self {
+        let facts = Facts {
+            kind,
+            fate,
+            message: message.into(),
+            status: None,
+            request_id: None,
+            detail_code: None,
+            details: Vec::new(),
+            retry_after: None,
+            context: BTreeMap::new(),
+        };
+        let history =
+            History { attempts: 1, maybe_processed: fate == Fate::Unknown, ..History::default() };
+        Self(Cause::new(facts, history))
+    }
+
+    pub(crate) fn copy_of(cause: &Cause) -> Self {
+        Self(cause.detached())
+    }
+
+    /// Marks the error as coming from a write that may have taken effect.
+    pub(crate) fn after_write(self) -> Self {
+        let mut history = self.0.history();
+        (history.from_write, history.maybe_processed) = (true, true);
+        drop(history);
+        self
+    }
+
+    pub(crate) fn facts_mut(&mut self) -> &mut Facts {
+        self.0.facts_mut()
+    }
+
+    pub(crate) fn inner(&self) -> &Cause {
+        &self.0
+    }
+}
+
+impl Clone for KsefApiError {
+    fn clone(&self) -> Self {
+        Self::copy_of(&self.0)
+    }
+}
+
+impl Error for KsefApiError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&self.0)
+    }
+}

@@ -1,0 +1,147 @@
+//! The limiters of all contexts behind one address.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::context::{ContextLimiters, Scope};
+use crate::limiter::Stores;
+use crate::sync::lock;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const FEWEST_TO_SWEEP: usize = 64;
+
+/// KSeF's limits for one environment and one outgoing address. Clones share the counters.
+///
+/// Make one for the whole program, and take each context's limiters from it.
+///
+/// ```
+/// use retry_runtime::{Group, KsefLimiters, Quota};
+///
+/// let ksef = KsefLimiters::new().share(0.5);
+/// let downloads = ksef.context("5213456784").group(Group::InvoiceDownload);
+/// assert_eq!(downloads.quota(), Quota::new().per_second(4).per_minute(8).per_hour(32));
+/// ```
+#[derive(Clone)]
+pub struct KsefLimiters {
+    anonymous: Arc<Scope>,
+    stores: Option<Arc<dyn Stores>>,
+    registry: Arc<Mutex<Registry>>,
+}
+
+struct Registry {
+    share: f64,
+    contexts: HashMap<String, Arc<Scope>>,
+    sweep_at_len: usize,
+    sweep_at_time: Option<Instant>,
+}
+
+impl KsefLimiters {
+    /// Limiters for this process alone, with KSeF's default limits.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::with_stores(None)
+    }
+
+    /// Limiters that all processes with the same Redis or Valkey and `namespace` share, and that
+    /// outlive a restart.
+    ///
+    /// While the server cannot be reached, each process keeps to the limits on its own. Pass a
+    /// connection that reconnects, such as a `ConnectionManager`, to share again afterwards.
+    #[cfg(feature = "redis")]
+    pub fn redis<C>(connection: C, namespace: impl AsRef<str>) -> Self
+    where
+        C: redis::aio::ConnectionLike + Clone + Send + 'static,
+    {
+        let redis = crate::limiter::redis::Redis::new(connection, namespace.as_ref());
+        Self::with_stores(Some(Arc::new(redis)))
+    }
+
+    /// Uses only this fraction of each limit and leaves the rest to other programs.
+    ///
+    /// Limits are rounded down, but never below 1 and never above KSeF's own.
+    #[must_use]
+    pub fn share(self, fraction: f64) -> Self {
+        let mut registry = lock(&self.registry);
+        registry.share = fraction;
+        for scope in registry.contexts.values().chain([&self.anonymous]) {
+            scope.set_share(fraction);
+        }
+        drop(registry);
+        self
+    }
+
+    /// The limiters of a context: a NIP, an internal id or a VAT-UE id.
+    ///
+    /// The same id gives the same counters, and a NIP may have dashes, spaces or a `PL` prefix.
+    /// A context with no handle, default limits and nothing in its windows is forgotten.
+    #[must_use]
+    pub fn context(&self, id: impl AsRef<str>) -> ContextLimiters {
+        let mut registry = lock(&self.registry);
+        registry.sweep_if_due();
+        let share = registry.share;
+        let own = registry.contexts.entry(canonical(id.as_ref())).or_insert_with_key(|id| {
+            Arc::new(Scope::new(Some(id.clone()), self.stores.clone(), share))
+        });
+        ContextLimiters { own: own.clone(), anonymous: self.anonymous.clone() }
+    }
+
+    /// Waits until Redis has been told of every ended request and every block, which happens in
+    /// the background. Call it before a job exits. Without Redis it returns at once.
+    pub async fn flush(&self) {
+        if let Some(stores) = &self.stores {
+            stores.flush().await;
+        }
+    }
+
+    fn with_stores(stores: Option<Arc<dyn Stores>>) -> Self {
+        let share = 1.0;
+        let registry =
+            Registry { share, contexts: HashMap::new(), sweep_at_len: 0, sweep_at_time: None };
+        Self {
+            anonymous: Arc::new(Scope::new(None, stores.clone(), share)),
+            stores,
+            registry: Arc::new(Mutex::new(registry)),
+        }
+    }
+}
+
+impl Registry {
+    /// Sweeps when the map has doubled or a minute has passed, so a lookup stays cheap on average.
+    fn sweep_if_due(&mut self) {
+        let now = Instant::now();
+        if self.contexts.len() >= self.sweep_at_len || self.sweep_at_time <= Some(now) {
+            self.contexts.retain(|_, scope| Arc::strong_count(scope) > 1 || !scope.is_idle(now));
+            self.sweep_at_len = (2 * self.contexts.len()).max(FEWEST_TO_SWEEP);
+            self.sweep_at_time = Some(now + SWEEP_INTERVAL);
+            self.contexts.shrink_to(self.sweep_at_len);
+        }
+    }
+}
+
+/// Two spellings of one NIP must not get a budget each.
+fn canonical(id: &str) -> String {
+    let compact = id.replace(|c: char| c == '-' || c.is_whitespace(), "").to_ascii_uppercase();
+    let digits = compact.strip_prefix("PL").unwrap_or(&compact);
+    let is_nip = digits.len() == 10 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    if is_nip { digits } else { id.trim() }.to_owned()
+}
+
+impl Default for KsefLimiters {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for KsefLimiters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let registry = lock(&self.registry);
+        f.debug_struct("KsefLimiters")
+            .field("share", &registry.share)
+            .field("contexts", &registry.contexts.len())
+            .finish_non_exhaustive()
+    }
+}

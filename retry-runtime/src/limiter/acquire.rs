@@ -1,0 +1,133 @@
+//! One caller's way through the line.
+
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::queue::{Later, Patience, Refusal, Ticket, Turn};
+use super::store::{Answer, LeaseId};
+use super::{Limiter, Permit};
+use crate::alarm::Alarm;
+use crate::telemetry::{Name, events};
+
+/// A longer wait looks like a hang unless it is announced.
+const LONG_WAIT: Duration = Duration::from_secs(10);
+
+/// Allocates only if the caller has to wait. Dropping it leaves the line.
+#[derive(Default)]
+pub(crate) struct Acquire(Option<Box<Place>>);
+
+struct Place {
+    limiter: Limiter,
+    ticket: Ticket,
+    alarm: Alarm,
+    announced: bool,
+    lease: Option<Lease>,
+}
+
+/// A slot asked of the shared store.
+struct Lease {
+    id: LeaseId,
+    /// `None` once it is granted.
+    answer: Option<Answer>,
+}
+
+impl Acquire {
+    pub(crate) fn poll(
+        &mut self,
+        limiter: &Limiter,
+        patience: Patience,
+        name: Option<Name>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Permit, Refusal>> {
+        let place = if let Some(place) = &mut self.0 {
+            place
+        } else {
+            let now = Instant::now();
+            let mut queue = limiter.queue();
+            if limiter.store().is_none() && queue.is_open(now) {
+                let slot = queue.slots.take(now);
+                drop(queue);
+                return Poll::Ready(Ok(Permit::new(limiter, slot, None)));
+            }
+            self.0.insert(Box::new(Place {
+                ticket: queue.join(cx.waker(), patience, now)?,
+                limiter: limiter.clone(),
+                alarm: Alarm::default(),
+                announced: false,
+                lease: None,
+            }))
+        };
+        let result = ready!(place.poll(patience, name, cx));
+        self.0 = None;
+        Poll::Ready(result)
+    }
+}
+
+impl Place {
+    fn poll(
+        &mut self,
+        patience: Patience,
+        name: Option<Name>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Permit, Refusal>> {
+        loop {
+            let now = Instant::now();
+            let mut queue = self.limiter.queue();
+            let turn = queue.check(self.ticket, cx.waker(), patience, now);
+            let granted = self.lease.as_ref().is_some_and(|lease| lease.answer.is_none());
+            if matches!(turn, Turn::Now) && (granted || self.limiter.store().is_none()) {
+                let lease = self.lease.take().map(|lease| lease.id);
+                return Poll::Ready(Ok(Permit::new(&self.limiter, queue.slots.take(now), lease)));
+            }
+            drop(queue);
+            match turn {
+                Turn::Now => ready!(self.poll_store(cx)),
+                Turn::Later(later) => {
+                    self.give_back_lease();
+                    let Some(Later { soonest, check }) = later else {
+                        return Poll::Pending;
+                    };
+                    if soonest - now > LONG_WAIT && !std::mem::replace(&mut self.announced, true) {
+                        events::long_wait(name, soonest - now);
+                    }
+                    ready!(self.alarm.poll(check, cx));
+                }
+                Turn::Refused(refusal) => return Poll::Ready(Err(refusal)),
+            }
+        }
+    }
+
+    /// Asks while still first in line: that keeps the order, and spends no local slot on waiting.
+    fn poll_store(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let lease = self.lease.get_or_insert_with(|| {
+            let (id, quota) = (rand::random(), self.limiter.quota());
+            let answer = self.limiter.store().map(|store| store.take(id, &quota));
+            Lease { id, answer }
+        });
+        if let Some(answer) = &mut lease.answer {
+            let wait = ready!(answer.as_mut().poll(cx));
+            lease.answer = None;
+            if let Some(wait) = wait {
+                self.lease = None;
+                let now = Instant::now();
+                self.limiter.queue().hold(Some(now + wait), now);
+            }
+        }
+        Poll::Ready(())
+    }
+
+    fn give_back_lease(&mut self) {
+        if let (Some(lease), Some(store)) = (self.lease.take(), self.limiter.store()) {
+            store.give_back(lease.id);
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.give_back_lease();
+        self.limiter.queue().leave(self.ticket);
+    }
+}

@@ -1,0 +1,168 @@
+//! Pacing under sliding-window limits.
+
+mod acquire;
+#[cfg(feature = "http")]
+pub(crate) mod config;
+mod queue;
+mod quota;
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
+mod slots;
+mod store;
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub(crate) use acquire::Acquire;
+pub(crate) use queue::Patience;
+pub use quota::Quota;
+pub(crate) use store::Stores;
+
+use crate::policy::LONGEST_BLOCK;
+use crate::sync::lock;
+use queue::Queue;
+use slots::SlotId;
+use store::{LeaseId, Store};
+
+/// Keeps requests within a [`Quota`], first come, first served. Clones share the counters.
+///
+/// Give it to a call with `limit = ...`, and each attempt takes a slot and a 429 blocks every
+/// caller. For KSeF, take ready-made limiters from [`KsefLimiters`](crate::KsefLimiters).
+///
+/// ```
+/// use retry_runtime::{Limiter, Quota};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+/// let limiter = Limiter::new(Quota::new().per_second(8).per_minute(16));
+/// let start = tokio::time::Instant::now();
+/// for _ in 0..17 {
+///     let _permit = limiter.acquire().await;
+///     // Send the request here.
+/// }
+/// assert_eq!(start.elapsed().as_secs(), 60);
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Limiter(Arc<Shared>);
+
+struct Shared {
+    queue: Mutex<Queue>,
+    store: Option<Box<dyn Store>>,
+}
+
+impl Limiter {
+    /// A limiter with nothing counted yet.
+    #[must_use]
+    pub fn new(quota: Quota) -> Self {
+        Self::with_store(quota, None)
+    }
+
+    /// Waits for a slot. Hold the permit until the request has ended.
+    ///
+    /// A waiter that is dropped costs nothing. Under a limit of 0 this waits for
+    /// [`update`](Self::update), where a call with `limit = ...` fails at once.
+    pub async fn acquire(&self) -> Permit {
+        let mut acquire = Acquire::default();
+        poll_fn(|cx| match ready!(acquire.poll(self, Patience::Endless, None, cx)) {
+            Ok(permit) => Poll::Ready(permit),
+            Err(_) => unreachable!("a waiter of endless patience is never refused"),
+        })
+        .await
+    }
+
+    /// Lets nothing start for `wait`, at most 24 hours. A longer block that is in force stands.
+    pub fn block_for(&self, wait: Duration) {
+        let (now, wait) = (Instant::now(), wait.min(LONGEST_BLOCK));
+        self.queue().block(now + wait, now);
+        if let Some(store) = self.store() {
+            store.block(wait);
+        }
+    }
+
+    /// Replaces the quota, for waiting calls too. Past requests go on counting, as far back as the
+    /// old quota's longest window.
+    pub fn update(&self, quota: Quota) {
+        let now = Instant::now();
+        let mut queue = self.queue();
+        if queue.slots.quota != quota {
+            queue.slots.quota = quota;
+            queue.hold(None, now);
+        }
+    }
+
+    /// The quota in force.
+    pub fn quota(&self) -> Quota {
+        self.queue().slots.quota.clone()
+    }
+
+    pub(crate) fn with_store(quota: Quota, store: Option<Box<dyn Store>>) -> Self {
+        let mut queue = Queue::default();
+        queue.slots.quota = quota;
+        Self(Arc::new(Shared { queue: Mutex::new(queue), store }))
+    }
+
+    /// Whether this is the only handle, and there is nothing to remember.
+    pub(crate) fn is_idle(&self, now: Instant) -> bool {
+        Arc::strong_count(&self.0) == 1 && self.queue().is_blank(now)
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        lock(&self.0.queue)
+    }
+
+    fn store(&self) -> Option<&dyn Store> {
+        self.0.store.as_deref()
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter").field("quota", &self.quota()).finish_non_exhaustive()
+    }
+}
+
+/// A slot of a [`Limiter`]. Dropping it ends the request; the slot is free one window later.
+///
+/// A permit that is held for 60 s counts as dropped then.
+#[derive(Debug)]
+#[must_use = "hold the permit until the request has ended"]
+pub struct Permit {
+    limiter: Limiter,
+    slot: SlotId,
+    lease: Option<LeaseId>,
+}
+
+impl Permit {
+    fn new(limiter: &Limiter, slot: SlotId, lease: Option<LeaseId>) -> Self {
+        Self { limiter: limiter.clone(), slot, lease }
+    }
+
+    /// Frees the slot at once, since nothing was sent with it.
+    pub(crate) fn give_back(mut self) {
+        if let (Some(lease), Some(store)) = (self.lease.take(), self.limiter.store()) {
+            store.give_back(lease);
+        }
+        let mut queue = self.limiter.queue();
+        queue.slots.give_back(self.slot);
+        queue.wake_first();
+    }
+}
+
+impl Drop for Permit {
+    // Wakes nobody: waiters plan as if running attempts had ended, so none is planning too late.
+    fn drop(&mut self) {
+        let now = Instant::now();
+        let mut queue = self.limiter.queue();
+        queue.slots.end(self.slot, now);
+        if let (Some(lease), Some(store)) = (self.lease, self.limiter.store()) {
+            let memory = queue.slots.quota.memory();
+            drop(queue);
+            store.end(lease, memory);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Who may start when: the line of waiters in front of the slots.
+//!
+//! Only the first in line watches for a slot, and wakes the second as it leaves.
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::slots::Slots;
+
+/// How long the first in line may leave a free slot untaken before the others pass it. Without
+/// this, a future that is no longer polled, as in a paused `buffered` stream, would stall them all.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) type Ticket = u64;
+
+/// How long a waiter will wait.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    /// A call by hand, which has no way to fail.
+    Endless,
+    /// As long as its turn can come, before the deadline if there is one.
+    Until(Option<Instant>),
+}
+
+/// A waiter's turn cannot come in time.
+#[derive(Clone, Copy)]
+pub(crate) struct Refusal {
+    /// `None` if a limit is 0.
+    pub(crate) retry_after: Option<Duration>,
+}
+
+pub(super) enum Turn {
+    Now,
+    /// Not before `soonest`; look again at `check` or when woken. `None` while a limit is 0.
+    Later(Option<Later>),
+    Refused(Refusal),
+}
+
+pub(super) struct Later {
+    pub(super) soonest: Instant,
+    pub(super) check: Instant,
+}
+
+struct Waiter {
+    waker: Waker,
+    patience: Patience,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub(super) slots: Slots,
+    blocked_until: Option<Instant>,
+    /// Until when other processes are known to hold the slots.
+    held_until: Option<Instant>,
+    waiters: BTreeMap<Ticket, Waiter>,
+    /// Waiters that were turned away and have yet to hear of it.
+    refused: BTreeMap<Ticket, Refusal>,
+    next_ticket: Ticket,
+    /// Since when the first in line has been seen to leave a free slot untaken.
+    idle_since: Option<Instant>,
+}
+
+impl Patience {
+    fn refusal(self, turn: Option<Instant>, now: Instant) -> Option<Refusal> {
+        let too_late = match (self, turn) {
+            (Self::Endless, _) | (Self::Until(None), Some(_)) => false,
+            (Self::Until(_), None) => true,
+            (Self::Until(Some(deadline)), Some(turn)) => turn > now && turn >= deadline,
+        };
+        too_late.then(|| Refusal { retry_after: turn.map(|turn| turn - now) })
+    }
+}
+
+impl Queue {
+    /// Whether a newcomer can start without joining the line.
+    pub(super) fn is_open(&mut self, now: Instant) -> bool {
+        self.slots.advance(now);
+        self.waiters.is_empty() && self.turn(0, now) == Some(now)
+    }
+
+    pub(super) fn join(
+        &mut self,
+        waker: &Waker,
+        patience: Patience,
+        now: Instant,
+    ) -> Result<Ticket, Refusal> {
+        self.slots.advance(now);
+        if let Some(refusal) = patience.refusal(self.turn(self.waiters.len(), now), now) {
+            return Err(refusal);
+        }
+        self.next_ticket += 1;
+        let waker = waker.clone();
+        self.waiters.insert(self.next_ticket, Waiter { waker, patience });
+        Ok(self.next_ticket)
+    }
+
+    pub(super) fn check(
+        &mut self,
+        ticket: Ticket,
+        waker: &Waker,
+        patience: Patience,
+        now: Instant,
+    ) -> Turn {
+        if let Some(&refusal) = self.refused.get(&ticket) {
+            return Turn::Refused(refusal);
+        }
+        self.slots.advance(now);
+        // A waiter that was passed over gets its place back.
+        self.waiters
+            .entry(ticket)
+            .and_modify(|waiter| waiter.waker.clone_from(waker))
+            .or_insert_with(|| Waiter { waker: waker.clone(), patience });
+
+        let opening = self.turn(0, now);
+        let is_open = opening == Some(now);
+        if is_open && self.first() != Some(ticket) {
+            self.pass_over_idle_first(now);
+        }
+        let first = self.first().unwrap_or(ticket);
+        if first != ticket {
+            // Some of the tickets in between may have left, so this can only overstate.
+            let ahead = usize::try_from(ticket - first).unwrap_or(usize::MAX);
+            let turn = self.turn(ahead.min(self.waiters.len() - 1), now);
+            return Turn::Later(turn.map(|soonest| {
+                let check = if is_open { now } else { soonest } + GRACE;
+                Later { soonest, check }
+            }));
+        }
+        self.idle_since = None;
+        match patience.refusal(opening, now) {
+            Some(refusal) => Turn::Refused(refusal),
+            None if is_open => Turn::Now,
+            None => Turn::Later(opening.map(|at| Later { soonest: at, check: at })),
+        }
+    }
+
+    pub(super) fn leave(&mut self, ticket: Ticket) {
+        let was_first = self.first() == Some(ticket);
+        self.waiters.remove(&ticket);
+        self.refused.remove(&ticket);
+        if was_first {
+            self.wake_first();
+        }
+    }
+
+    pub(super) fn block(&mut self, until: Instant, now: Instant) {
+        if self.blocked_until < Some(until) {
+            self.blocked_until = Some(until);
+            self.reckon(now);
+        }
+    }
+
+    pub(super) fn hold(&mut self, until: Option<Instant>, now: Instant) {
+        self.held_until = until;
+        self.reckon(now);
+    }
+
+    pub(super) fn wake_first(&mut self) {
+        self.idle_since = None;
+        if let Some(first) = self.waiters.values().next() {
+            first.waker.wake_by_ref();
+        }
+    }
+
+    /// Whether forgetting this queue would lose nothing.
+    pub(super) fn is_blank(&mut self, now: Instant) -> bool {
+        self.slots.advance(now);
+        self.slots.is_empty() && self.blocked_until <= Some(now)
+    }
+
+    /// Turns away the waiters whose turn can no longer come in time.
+    fn reckon(&mut self, now: Instant) {
+        self.slots.advance(now);
+        let mut waiters = std::mem::take(&mut self.waiters);
+        let mut ahead = 0;
+        waiters.retain(|&ticket, waiter| {
+            let Some(refusal) = waiter.patience.refusal(self.turn(ahead, now), now) else {
+                ahead += 1;
+                return true;
+            };
+            self.refused.insert(ticket, refusal);
+            waiter.waker.wake_by_ref();
+            false
+        });
+        self.waiters = waiters;
+        self.wake_first();
+    }
+
+    fn pass_over_idle_first(&mut self, now: Instant) {
+        if *self.idle_since.get_or_insert(now) + GRACE <= now {
+            if let Some((_, idle)) = self.waiters.pop_first() {
+                idle.waker.wake();
+            }
+            self.wake_first();
+        }
+    }
+
+    fn first(&self) -> Option<Ticket> {
+        self.waiters.keys().next().copied()
+    }
+
+    fn turn(&self, ahead: usize, now: Instant) -> Option<Instant> {
+        let from = self.blocked_until.max(self.held_until).map_or(now, |until| until.max(now));
+        self.slots.turn(ahead, from, now)
+    }
+}

@@ -1,0 +1,46 @@
+use std::fmt;
+
+/// A setting of a policy, as the attribute names it to ask whether it is to blame.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    MaxAttempts,
+    BaseDelayMs,
+    MaxDelayMs,
+    MaxRetryAfterMs,
+    JitterMs,
+    FullJitter,
+    DeadlineMs,
+    AttemptTimeoutMs,
+}
+
+/// Settings that make no sense, alone or together. The message says what to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PolicyError {
+    setting: Setting,
+    message: &'static str,
+}
+
+impl PolicyError {
+    pub(crate) const fn new(setting: Setting, message: &'static str) -> Self {
+        Self { setting, message }
+    }
+
+    pub(crate) const fn setting(&self) -> Setting {
+        self.setting
+    }
+
+    /// The same text as `Display`, for a `panic!` in a constant.
+    #[must_use]
+    pub const fn message(&self) -> &'static str {
+        self.message
+    }
+}
+
+impl fmt::Display for PolicyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message)
+    }
+}
+
+impl std::error::Error for PolicyError {}

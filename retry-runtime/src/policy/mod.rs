@@ -1,0 +1,117 @@
+//! How often a call is tried and how long it waits: plain data and arithmetic.
+
+mod builder;
+#[cfg(feature = "http")]
+mod config;
+mod error;
+
+use std::time::Duration;
+
+pub(crate) use builder::LONGEST_MS;
+pub use builder::RetryPolicyBuilder;
+pub use error::{PolicyError, Setting};
+
+/// The longest `Retry-After` that is ever waited out in full.
+pub(crate) const LONGEST_BLOCK: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The timing of a retried call, for when it is chosen at run time.
+///
+/// The default is 3 attempts, with a backoff that starts at 1 s and stops growing at 10 s.
+/// With the `http` feature a policy deserializes from the builder's names, in `snake_case` or
+/// `camelCase`, under the same checks.
+///
+/// ```
+/// use retry_runtime::RetryPolicy;
+///
+/// let policy = RetryPolicy::builder().max_attempts(4).base_delay_ms(500).build()?;
+/// assert_ne!(policy, RetryPolicy::default());
+/// # Ok::<(), retry_runtime::PolicyError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RetryPolicy {
+    max_attempts: u32,
+    base_delay_ms: u32,
+    max_delay_ms: u32,
+    max_retry_after_ms: u32,
+    jitter_ms: u32,
+    full_jitter: bool,
+    // Zero, which the builder rejects for these two, stands for "none".
+    deadline_ms: u32,
+    attempt_timeout_ms: u32,
+}
+
+/// How much of a server's `Retry-After` a wait honours.
+#[derive(Clone, Copy)]
+pub(crate) enum Obey {
+    UpToCap,
+    InFull,
+}
+
+impl RetryPolicy {
+    /// Starts from the defaults.
+    pub const fn builder() -> RetryPolicyBuilder {
+        RetryPolicyBuilder::DEFAULT
+    }
+
+    pub(crate) const fn max_attempts(&self) -> u32 {
+        self.max_attempts
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        (self.deadline_ms != 0).then(|| millis(self.deadline_ms))
+    }
+
+    #[inline]
+    pub(crate) fn attempt_timeout(&self) -> Option<Duration> {
+        (self.attempt_timeout_ms != 0).then(|| millis(self.attempt_timeout_ms))
+    }
+
+    /// Whether a call needs a timer even when it succeeds.
+    #[inline]
+    pub(crate) const fn is_timed(&self) -> bool {
+        self.deadline_ms | self.attempt_timeout_ms != 0
+    }
+
+    /// The wait after attempt number `attempt`, counted from 1.
+    pub(crate) fn wait(
+        &self,
+        attempt: u32,
+        retry_after: Option<Duration>,
+        obey: Obey,
+        random: u64,
+    ) -> Duration {
+        let Some(retry_after) = retry_after else {
+            return self.backoff(attempt, random);
+        };
+        let cap = match obey {
+            Obey::UpToCap => millis(self.max_retry_after_ms),
+            Obey::InFull => LONGEST_BLOCK,
+        };
+        retry_after.min(cap).max(millis(self.base_delay_ms))
+    }
+
+    fn backoff(&self, attempt: u32, random: u64) -> Duration {
+        // Settings fit in 31 bits, so 32 doublings pass any maximum and cannot overflow.
+        let doubled = u64::from(self.base_delay_ms) << attempt.saturating_sub(1).min(32);
+        let max = u64::from(self.max_delay_ms);
+        let draw_up_to = |most: u64| random % (most + 1);
+        Duration::from_millis(if self.full_jitter {
+            draw_up_to(doubled.min(max))
+        } else {
+            (doubled + draw_up_to(self.jitter_ms.into())).min(max)
+        })
+    }
+}
+
+impl Default for RetryPolicy {
+    #[inline]
+    fn default() -> Self {
+        const { Self::builder().build_unchecked() }
+    }
+}
+
+#[inline]
+fn millis(ms: u32) -> Duration {
+    Duration::from_millis(ms.into())
+}

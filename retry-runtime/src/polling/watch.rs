@@ -1,0 +1,242 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep};
+
+use super::PollPolicy;
+use crate::call::deadline::run_until;
+use crate::error::{ErrorKind, KsefApiError};
+use crate::failure::{Classify, Fate};
+use crate::telemetry::{Name, events, metrics};
+
+/// One polling loop for any number of subscribers. Dropping it stops the loop.
+///
+/// It sends nothing while it has no subscriber or is paused. Each failed poll doubles the
+/// interval, and each good one halves it again.
+///
+/// ```
+/// use retry_runtime::{KsefApiError, PollPolicy, Watch};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+/// let watch = Watch::spawn(PollPolicy::default(), || async { Ok::<_, KsefApiError>(7) });
+/// let reading = watch.subscribe().next().await.unwrap();
+/// assert_eq!((reading.value(), reading.is_degraded()), (Some(&7), false));
+/// # }
+/// ```
+pub struct Watch<T, E = KsefApiError> {
+    readings: watch::Receiver<Reading<T, E>>,
+    demand: watch::Sender<Demand>,
+    task: AbortHandle,
+}
+
+/// Follows a [`Watch`], and keeps it polling.
+pub struct Subscriber<T, E = KsefApiError> {
+    readings: watch::Receiver<Reading<T, E>>,
+    demand: watch::Sender<Demand>,
+}
+
+/// What a [`Watch`] knows: its last good value, and whether its last poll failed.
+#[derive(Debug)]
+pub struct Reading<T, E = KsefApiError> {
+    name: Name,
+    good: Option<(Arc<T>, Instant)>,
+    error: Option<Arc<E>>,
+}
+
+#[derive(Default)]
+struct Demand {
+    subscribers: usize,
+    is_paused: bool,
+}
+
+impl<T, E> Watch<T, E> {
+    /// Starts the loop as a task. It calls `fetch` once there is a subscriber.
+    ///
+    /// A panic in `fetch` stops the loop, which subscribers see as the end of their readings.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn spawn<F, Fut>(policy: PollPolicy, fetch: F) -> Self
+    where
+        F: FnMut() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send + 'static,
+        T: Send + Sync + 'static,
+        E: Classify + From<KsefApiError> + Send + Sync + 'static,
+    {
+        let blank = Reading { name: policy.name_or("watch"), good: None, error: None };
+        let (publisher, readings) = watch::channel(blank);
+        let (demand, wanted) = watch::channel(Demand::default());
+        let task = tokio::spawn(run(policy, fetch, wanted, publisher)).abort_handle();
+        Self { readings, demand, task }
+    }
+
+    /// Adds a subscriber. Its first reading is the current one, if there has been a poll.
+    #[must_use]
+    pub fn subscribe(&self) -> Subscriber<T, E> {
+        Subscriber::new(&self.readings, &self.demand)
+    }
+
+    /// The current reading. Asking does not make the watch poll.
+    #[must_use]
+    pub fn latest(&self) -> Reading<T, E> {
+        read(&self.readings)
+    }
+
+    /// Starts no further poll until [`resume`](Self::resume).
+    pub fn pause(&self) {
+        self.demand.send_modify(|demand| demand.is_paused = true);
+    }
+
+    /// Polls again, as soon as the interval since the last poll has passed.
+    pub fn resume(&self) {
+        self.demand.send_modify(|demand| demand.is_paused = false);
+    }
+}
+
+async fn run<F, Fut, T, E>(
+    policy: PollPolicy,
+    mut fetch: F,
+    mut demand: watch::Receiver<Demand>,
+    publisher: watch::Sender<Reading<T, E>>,
+) where
+    F: FnMut() -> Fut,
+    Fut: Future<Output = Result<T, E>>,
+    E: Classify + From<KsefApiError>,
+{
+    let mut doublings = 0_u32;
+    while demand.wait_for(|demand| demand.subscribers > 0 && !demand.is_paused).await.is_ok() {
+        let mut reading = publisher.borrow().clone();
+        let was_degraded = reading.is_degraded();
+        let mut retry_after = None;
+        let polled = run_until(policy.deadline_from_now(), fetch()).await;
+        match polled.map_or_else(|| Err(cut_off().into()), |(result, _)| result) {
+            Ok(value) => {
+                doublings = doublings.saturating_sub(1);
+                (reading.good, reading.error) = (Some((Arc::new(value), Instant::now())), None);
+            }
+            Err(error) => {
+                doublings += u32::from(policy.grows_after(doublings));
+                retry_after = error.classify().requested_wait();
+                reading.error = Some(Arc::new(error));
+            }
+        }
+        reading.report(was_degraded);
+        publisher.send_replace(reading);
+        sleep(policy.wait(doublings, retry_after)).await;
+    }
+}
+
+fn cut_off() -> KsefApiError {
+    KsefApiError::new(ErrorKind::DeadlineExceeded, Fate::Unknown, "the running poll was dropped")
+}
+
+fn read<T, E>(readings: &watch::Receiver<Reading<T, E>>) -> Reading<T, E> {
+    let reading = readings.borrow().clone();
+    reading.report_age();
+    reading
+}
+
+impl<T, E> Drop for Watch<T, E> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl<T, E> Subscriber<T, E> {
+    fn new(readings: &watch::Receiver<Reading<T, E>>, demand: &watch::Sender<Demand>) -> Self {
+        demand.send_modify(|demand| demand.subscribers += 1);
+        Self { readings: readings.clone(), demand: demand.clone() }
+    }
+
+    /// Waits for a reading that this subscriber has not had. `None` once the watch has stopped.
+    pub async fn next(&mut self) -> Option<Reading<T, E>> {
+        self.readings.changed().await.ok()?;
+        let reading = self.readings.borrow_and_update().clone();
+        reading.report_age();
+        Some(reading)
+    }
+
+    /// The current reading.
+    #[must_use]
+    pub fn latest(&self) -> Reading<T, E> {
+        read(&self.readings)
+    }
+}
+
+impl<T, E> Clone for Subscriber<T, E> {
+    fn clone(&self) -> Self {
+        Self::new(&self.readings, &self.demand)
+    }
+}
+
+impl<T, E> Drop for Subscriber<T, E> {
+    fn drop(&mut self) {
+        self.demand.send_modify(|demand| demand.subscribers -= 1);
+    }
+}
+
+impl<T, E> Reading<T, E> {
+    /// The last good value, if there has been one.
+    #[must_use]
+    pub fn value(&self) -> Option<&T> {
+        self.good.as_ref().map(|(value, _)| &**value)
+    }
+
+    /// The time since that value was fetched.
+    #[must_use]
+    pub fn age(&self) -> Option<Duration> {
+        self.good.as_ref().map(|(_, fetched)| fetched.elapsed())
+    }
+
+    /// Whether the last poll failed, so that the value may be out of date.
+    #[must_use]
+    pub fn is_degraded(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// Why the last poll failed, if it did.
+    #[must_use]
+    pub fn error(&self) -> Option<&E> {
+        self.error.as_deref()
+    }
+
+    fn report(&self, was_degraded: bool) {
+        self.report_age();
+        match (was_degraded, self.is_degraded()) {
+            (false, true) => {
+                events::degraded(self.name);
+                metrics::degraded(self.name);
+            }
+            (true, false) => events::recovered(self.name),
+            _ => {}
+        }
+    }
+
+    fn report_age(&self) {
+        if let Some(age) = self.age() {
+            metrics::data_age(self.name, age);
+        }
+    }
+}
+
+impl<T, E> Clone for Reading<T, E> {
+    fn clone(&self) -> Self {
+        Self { name: self.name, good: self.good.clone(), error: self.error.clone() }
+    }
+}
+
+impl<T, E> fmt::Debug for Watch<T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").finish_non_exhaustive()
+    }
+}
+
+impl<T, E> fmt::Debug for Subscriber<T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscriber").finish_non_exhaustive()
+    }
+}

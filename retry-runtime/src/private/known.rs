@@ -1,0 +1,72 @@
+//! Asks an error of any type what the library knows of it.
+//!
+//! Method lookup skips an `impl` whose bounds do not hold and goes on through `Deref`, so each
+//! probe answers by the first of its layers that applies.
+
+use std::error::Error;
+use std::ops::Deref;
+
+use crate::failure::{Classify, Failure};
+use crate::transport;
+
+pub struct ByTrait<'a, E: ?Sized, Next>(&'a E, Next);
+pub struct ByChain<'a, E>(&'a E);
+pub struct Unknown;
+
+/// Answers by `Classify`.
+pub fn classified<E: ?Sized>(error: &E) -> ByTrait<'_, E, &'static Unknown> {
+    ByTrait(error, &Unknown)
+}
+
+/// Answers by `Classify`, or else by the source chain.
+pub fn known<E>(error: &E) -> ByTrait<'_, E, ByChain<'_, E>> {
+    ByTrait(error, ByChain(error))
+}
+
+impl<E: Classify + ?Sized, Next> ByTrait<'_, E, Next> {
+    pub fn failure(&self) -> Option<Failure> {
+        Some(self.0.classify())
+    }
+}
+
+impl<E: Error + 'static> ByChain<'_, E> {
+    pub fn failure(&self) -> Option<Failure> {
+        transport::search(self.0)
+    }
+}
+
+impl Unknown {
+    pub fn failure(&self) -> Option<Failure> {
+        None
+    }
+}
+
+impl<E: ?Sized, Next> Deref for ByTrait<'_, E, Next> {
+    type Target = Next;
+
+    fn deref(&self) -> &Next {
+        &self.1
+    }
+}
+
+impl<E> Deref for ByChain<'_, E> {
+    type Target = Unknown;
+
+    fn deref(&self) -> &Unknown {
+        &Unknown
+    }
+}
+
+/// The verdict of `classify = ...`.
+pub fn overrule<E>(
+    error: &E,
+    known: Option<Failure>,
+    classify: impl FnOnce(&E) -> Failure,
+) -> Failure {
+    classify(error).informed_by(known)
+}
+
+/// The verdict of `#[retry(transient)]` or `#[retry(permanent)]`.
+pub fn with_transience(transient: bool, known: Option<Failure>) -> Failure {
+    if transient { Failure::transient() } else { Failure::permanent() }.informed_by(known)
+}

@@ -1,0 +1,82 @@
+//! Every event that the library emits. Without the `tracing` feature these do nothing.
+
+#![cfg_attr(not(feature = "tracing"), allow(unused_variables, clippy::if_same_then_else))]
+
+use std::time::Duration;
+
+use super::{Name, Outcome};
+use crate::failure::Failure;
+
+macro_rules! event {
+    ($level:ident, $($fields:tt)*) => {{
+        #[cfg(feature = "tracing")]
+        tracing::event!(target: "retry_runtime", tracing::Level::$level, $($fields)*);
+    }};
+}
+
+/// An event about a failure, with the fields that all of those have.
+macro_rules! failure_event {
+    ($level:ident, $name:ident, $attempt:ident, $failure:ident, $($rest:tt)*) => {
+        event!(
+            $level,
+            name = $name.as_str(),
+            attempt = $attempt,
+            kind = $failure.kind.map(tracing::field::debug),
+            status = $failure.status,
+            request_id = ($failure.origin.as_ref())
+                .and_then(|origin| origin.facts().request_id.as_deref())
+                .map(|id| tracing::field::display(crate::text::Clean(id))),
+            $($rest)*
+        )
+    };
+}
+
+#[cfg(feature = "tracing")]
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+pub(crate) fn retrying(name: Name, attempt: u32, delay: Duration, failure: &Failure) {
+    failure_event!(INFO, name, attempt, failure, delay_ms = millis(delay), "retrying");
+}
+
+pub(crate) fn giving_up(name: Name, attempt: u32, outcome: Outcome, failure: &Failure) {
+    // These two are the caller's everyday business, not a sign of trouble.
+    if matches!(outcome, Outcome::Permanent | Outcome::Cancelled) {
+        failure_event!(INFO, name, attempt, failure, reason = outcome.as_str(), "giving up");
+    } else {
+        failure_event!(WARN, name, attempt, failure, reason = outcome.as_str(), "giving up");
+    }
+}
+
+pub(crate) fn long_wait(name: Option<Name>, wait: Duration) {
+    event!(
+        INFO,
+        name = name.map(Name::as_str),
+        wait_ms = millis(wait),
+        "waiting for the rate limit"
+    );
+}
+
+pub(crate) fn degraded(name: Name) {
+    event!(WARN, name = name.as_str(), "degraded");
+}
+
+pub(crate) fn recovered(name: Name) {
+    event!(INFO, name = name.as_str(), "recovered");
+}
+
+#[cfg(feature = "reqwest")]
+pub(crate) fn system_warning(warning: &str) {
+    event!(WARN, warning = %crate::text::Clean(warning), "the server sent X-System-Warning");
+}
+
+#[cfg(feature = "redis")]
+pub(crate) fn redis_lost(cause: &str) {
+    event!(WARN, cause, "Redis cannot be reached; limits hold for this process only");
+}
+
+#[cfg(feature = "redis")]
+pub(crate) fn redis_back() {
+    event!(INFO, "Redis is back; limits are shared again");
+}

@@ -1,0 +1,33 @@
+//! Stands in for `metrics.rs` without the feature, and compiles to nothing.
+
+use std::time::Duration;
+
+use super::{Name, Outcome};
+use crate::failure::Failure;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Stopwatch;
+
+impl Stopwatch {
+    pub(crate) const IDLE: Self = Self;
+
+    #[inline]
+    pub(crate) fn start() -> Self {
+        Self
+    }
+}
+
+#[inline]
+pub(crate) fn attempt_ended(_: Name, _: Option<&Failure>) {}
+
+#[inline]
+pub(crate) fn call_ended(_: Name, _: Outcome, _: u32, _: Stopwatch) {}
+
+#[inline]
+pub(crate) fn limiter_passed(_: Name, _: Stopwatch) {}
+
+#[inline]
+pub(crate) fn data_age(_: Name, _: Duration) {}
+
+#[inline]
+pub(crate) fn degraded(_: Name) {}

@@ -1,0 +1,75 @@
+//! Makes text from outside fit for a log.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+const LONGEST: usize = 1024;
+const ELLIPSIS: char = '…';
+
+/// Shows text as one line of at most 1 KiB, without URLs or tokens.
+pub(crate) struct Clean<'a>(pub(crate) &'a str);
+
+impl Clean<'_> {
+    fn chars(&self) -> impl Iterator<Item = char> {
+        let mut after_scheme = false;
+        self.0.split_inclusive(char::is_whitespace).flat_map(move |piece| {
+            let word = piece.trim_end();
+            let shown = if word.is_empty() {
+                word
+            } else {
+                let is_credential = std::mem::replace(&mut after_scheme, is_scheme(word));
+                redact(word, is_credential)
+            };
+            shown.chars().chain(piece[word.len()..].chars())
+        })
+    }
+}
+
+fn is_scheme(word: &str) -> bool {
+    let last = word.rsplit(|c: char| !c.is_alphabetic()).next();
+    last.is_some_and(|last| last.eq_ignore_ascii_case("bearer"))
+}
+
+fn redact(word: &str, is_credential: bool) -> &str {
+    let has_query = word.split_once('?').is_some_and(|(_, query)| query.contains('='));
+    // Every JSON Web Token, KSeF's among them, starts with `{"` in base64.
+    let is_jwt = word.contains("eyJ") && word.contains('.');
+    if word.contains("://") || has_query {
+        "[url]"
+    } else if is_credential || is_jwt {
+        "[token]"
+    } else {
+        word
+    }
+}
+
+/// Control characters, and the Unicode ones that break a line or reverse its direction.
+fn disturbs_a_log(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+impl fmt::Display for Clean<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut room = LONGEST - ELLIPSIS.len_utf8();
+        let mut buffer = [0; 4];
+        for c in self.chars() {
+            let shown = if disturbs_a_log(c) {
+                Cow::Owned(c.escape_default().to_string())
+            } else {
+                Cow::Borrowed(&*c.encode_utf8(&mut buffer))
+            };
+            let Some(left) = room.checked_sub(shown.len()) else {
+                return f.write_char(ELLIPSIS);
+            };
+            room = left;
+            f.write_str(&shown)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Clean<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{self}\"")
+    }
+}

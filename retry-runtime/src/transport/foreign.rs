@@ -1,0 +1,111 @@
+//! Errors of other crates: what they mean for a retry, and what of them is safe to keep.
+
+use std::error::Error;
+use std::io;
+
+use crate::call::ledger::{self, Effects};
+use crate::error::{Cause, ErrorKind, KsefApiError, chain};
+use crate::failure::{Classify, Failure, Fate};
+use crate::text::Clean;
+
+/// The meaning of the outermost error in a chain that has one.
+pub(crate) fn search(error: &(dyn Error + 'static)) -> Option<Failure> {
+    chain(error).find_map(|link| {
+        #[cfg(feature = "reqwest")]
+        if let Some(error) = link.downcast_ref::<reqwest::Error>() {
+            return Some(error.classify());
+        }
+        let own = link.downcast_ref::<Cause>().map(Failure::from);
+        own.or_else(|| network_failure(link.downcast_ref()?))
+    })
+}
+
+fn network_failure(error: &io::Error) -> Option<Failure> {
+    use io::ErrorKind as Io;
+    let (kind, fate) = match error.kind() {
+        Io::ConnectionRefused | Io::AddrNotAvailable => (ErrorKind::Network, Fate::Unsent),
+        Io::TimedOut => (ErrorKind::Timeout, Fate::Unknown),
+        Io::ConnectionReset
+        | Io::ConnectionAborted
+        | Io::NotConnected
+        | Io::BrokenPipe
+        | Io::UnexpectedEof
+        | Io::Interrupted
+        | Io::HostUnreachable
+        | Io::NetworkUnreachable
+        | Io::NetworkDown => (ErrorKind::Network, Fate::Unknown),
+        _ => return None,
+    };
+    Some(Failure::of(kind, fate))
+}
+
+/// The innermost cause, cleaned. Outer links add little but the URL.
+pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
+    let root = chain(error).take_while(|link| !link.is::<Cause>()).last().unwrap_or(error);
+    #[cfg(feature = "http")]
+    if let Some(error) = root.downcast_ref() {
+        return super::decode::describe_json_error(error);
+    }
+    Clean(&root.to_string()).to_string()
+}
+
+/// Our error in place of `error`, which means `failure`.
+pub(super) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefApiError {
+    if let Some(own) = &failure.origin {
+        return KsefApiError::copy_of(own);
+    }
+    let kind = failure.kind.unwrap_or(ErrorKind::Client);
+    let mut converted = KsefApiError::new(kind, failure.fate, describe(error));
+    converted.facts_mut().status = failure.status;
+    if !failure.from_write {
+        return converted;
+    }
+    // The attempt must know even if the body goes on and fails with another error.
+    ledger::record(Effects::WRITE);
+    converted.after_write()
+}
+
+impl KsefApiError {
+    /// A lost or failed connection, from any HTTP client. Keeps a cleaned description of `source`,
+    /// not `source` itself, which may hold a URL.
+    pub fn network(source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        let source = source.into();
+        let mut failure = Failure::of(ErrorKind::Network, Fate::Unknown);
+        if let Some(known) = search(&*source) {
+            failure.from_write = known.from_write;
+            if known.is_not_sent() {
+                failure = failure.not_sent();
+            }
+        }
+        convert(&*source, &failure)
+    }
+}
+
+/// Errors of connections are `Network` or `Timeout`. The rest, such as a missing file, are `Client`.
+impl From<io::Error> for KsefApiError {
+    fn from(error: io::Error) -> Self {
+        convert(&error, &error.classify())
+    }
+}
+
+macro_rules! classify_by_search {
+    ($($(#[$cfg:meta])* $error:ty: |$this:ident| $as_dyn:expr;)*) => {$(
+        $(#[$cfg])*
+        #[diagnostic::do_not_recommend]
+        impl Classify for $error {
+            fn classify(&self) -> Failure {
+                let $this = self;
+                search($as_dyn).unwrap_or(Failure::permanent())
+            }
+        }
+    )*};
+}
+
+classify_by_search! {
+    io::Error: |error| error;
+    dyn Error: |error| error;
+    dyn Error + Send: |error| error;
+    dyn Error + Send + Sync: |error| error;
+    #[cfg(feature = "anyhow")]
+    anyhow::Error: |error| error.as_ref();
+}

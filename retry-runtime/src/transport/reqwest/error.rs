@@ -1,0 +1,41 @@
+use crate::error::{ErrorKind, KsefApiError, chain};
+use crate::failure::{Classify, Failure, Fate};
+use crate::ksef::route;
+use crate::transport::foreign::convert;
+
+/// What an error means, whatever its request was.
+pub(super) fn meaning(error: &reqwest::Error) -> Failure {
+    if let Some(status) = error.status().map(|status| status.as_u16()) {
+        let failure = Failure::of(ErrorKind::of_status(status), Fate::of_status(status));
+        return Failure { status: Some(status), ..failure };
+    }
+    // reqwest calls a body that is cut short a decoding error too.
+    let is_bad_json =
+        || error.is_decode() && chain(error).any(<dyn std::error::Error>::is::<serde_json::Error>);
+    if error.is_builder() {
+        Failure::of(ErrorKind::Client, Fate::Unsent)
+    } else if error.is_redirect() || is_bad_json() {
+        Failure::of(ErrorKind::InvalidResponse, Fate::Unstated)
+    } else {
+        let kind = if error.is_timeout() { ErrorKind::Timeout } else { ErrorKind::Network };
+        Failure::of(kind, if error.is_connect() { Fate::Unsent } else { Fate::Unknown })
+    }
+}
+
+/// The error does not tell its method, so it counts as a write if KSeF has one at its URL.
+#[diagnostic::do_not_recommend]
+impl Classify for reqwest::Error {
+    fn classify(&self) -> Failure {
+        let mut failure = meaning(self);
+        failure.from_write = !failure.fate.had_no_effect()
+            && self.url().is_some_and(|url| route::has_write_at(url.path()));
+        failure
+    }
+}
+
+/// Keeps the meaning and a cleaned cause, but not the URL.
+impl From<reqwest::Error> for KsefApiError {
+    fn from(error: reqwest::Error) -> Self {
+        convert(&error, &error.classify())
+    }
+}
