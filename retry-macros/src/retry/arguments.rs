@@ -257,7 +257,8 @@ fn unique(output: &[TokenTree], lifetime: Option<&syn::Lifetime>, takes_elided: 
 
 /// Adds or removes `mut` where `name` is bound. Callers and docs do not see the difference.
 fn set_mut(sig: &mut Signature, rebindings: &mut [&mut Local], name: &Ident, is_mut: bool) {
-    let mutability = is_mut.then(|| Token![mut](generated_at(name.span())));
+    // With the name's own span: `#[instrument]` takes the hygiene of `self` from the first token.
+    let mutability = is_mut.then(|| Token![mut](name.span()));
     let set = |pat: &mut Pat| {
         let mut found = false;
         bindings(pat, |binding| {

@@ -6,7 +6,10 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, Result, Signature, Stmt, Type, parse_quote};
+use syn::{
+    AngleBracketedGenericArguments, Expr, GenericArgument, Result, Signature, Stmt, Type,
+    parse_quote,
+};
 
 use super::arguments::{self, Statements};
 use super::function::{Body, Function, with_body};
@@ -48,10 +51,11 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
     body.block.stmts.insert(after_items, Stmt::Expr(Expr::Verbatim(prelude), None));
     let block = &body.block;
 
+    let failing = with_known_value(&body.output);
     let plan = plan::expand(options, sig, private);
     let values = options.0.iter().filter(|given| given.spec.kind == Kind::Value);
-    let evaluations = values.map(|given| evaluate(given, &output, private));
-    let hooks = hooks(options, &output, private);
+    let evaluations = values.map(|given| evaluate(given, &failing, private));
+    let hooks = hooks(options, &failing, private);
 
     let (start, attempt, settle, go_on) = if options.need_controls() {
         let cancel = match options.get("cancel") {
@@ -109,7 +113,7 @@ fn evaluate(
         "cancel" => quote! {
             let mut #variable = ::core::pin::pin!(#private::cancellation(#value));
         },
-        _ => quote_spanned!(span=> #call.#method(&(#value));),
+        _ => quote_spanned!(span=> { let #variable = &(#value); #call.#method(#variable); }),
     }
 }
 
@@ -134,6 +138,31 @@ fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream
     };
     let on_retry = hook("on_retry", quote!(&mut)).unwrap_or_else(|| quote!(#private::ignore));
     quote!(#classify, #on_retry)
+}
+
+/// The return type for where only its error matters, and nothing could infer an `impl Trait` value.
+fn with_known_value(output: &Type) -> Type {
+    struct ReplaceValue;
+
+    impl VisitMut for ReplaceValue {
+        fn visit_angle_bracketed_generic_arguments_mut(
+            &mut self,
+            list: &mut AngleBracketedGenericArguments,
+        ) {
+            let value =
+                list.args.iter_mut().find(|argument| matches!(argument, GenericArgument::Type(_)));
+            if let Some(value) =
+                value.filter(|value| free_idents(value).iter().any(|ident| ident == "impl"))
+            {
+                *value = parse_quote!(());
+            }
+        }
+    }
+
+    let mut output = output.clone();
+    ReplaceValue.visit_type_mut(&mut output);
+    EraseImplTrait.visit_type_mut(&mut output);
+    output
 }
 
 struct EraseImplTrait;

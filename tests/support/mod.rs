@@ -1,0 +1,110 @@
+//! What the test binaries share.
+
+#![allow(dead_code, reason = "each binary uses a part")]
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use ksef_stand_in::StandIn;
+use proptest::test_runner::{Config, RngSeed};
+use retry_runtime::{KsefApiError, RetryPolicy};
+use tokio::time::Instant;
+
+/// An operation that gives scripted errors and then succeeds, and notes when it was tried.
+pub struct Flaky {
+    errors: Mutex<VecDeque<KsefApiError>>,
+    times: Mutex<Vec<Instant>>,
+}
+
+impl Flaky {
+    pub fn with(errors: impl IntoIterator<Item = KsefApiError>) -> Self {
+        Self { errors: Mutex::new(errors.into_iter().collect()), times: Mutex::default() }
+    }
+
+    /// Answers 503 this many times.
+    pub fn failing(times: usize) -> Self {
+        Self::with((0..times).map(|_| status(503)))
+    }
+
+    pub fn hit(&self) -> Result<(), KsefApiError> {
+        self.times.lock().unwrap().push(Instant::now());
+        self.errors.lock().unwrap().pop_front().map_or(Ok(()), Err)
+    }
+
+    /// Like `hit`, but gives way first, as a real request does.
+    pub async fn call(&self) -> Result<(), KsefApiError> {
+        tokio::task::yield_now().await;
+        self.hit()
+    }
+
+    pub fn attempts(&self) -> usize {
+        self.times.lock().unwrap().len()
+    }
+
+    pub fn waits_ms(&self) -> Vec<u128> {
+        self.times.lock().unwrap().windows(2).map(|pair| (pair[1] - pair[0]).as_millis()).collect()
+    }
+}
+
+pub fn status(code: u16) -> KsefApiError {
+    KsefApiError::http(code, "scripted")
+}
+
+pub fn too_many(seconds: u64) -> KsefApiError {
+    KsefApiError::rate_limited(secs(seconds))
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// For real sockets, where the clock cannot be paused.
+pub fn quick() -> RetryPolicy {
+    RetryPolicy::builder().base_delay_ms(1).build().unwrap()
+}
+
+pub fn once() -> RetryPolicy {
+    RetryPolicy::builder().max_attempts(1).build().unwrap()
+}
+
+/// A client that is logged in to the stand-in, and follows redirects.
+pub fn client_for(ksef: &StandIn) -> reqwest::Client {
+    let bearer = format!("Bearer {}", ksef.access_token()).parse().unwrap();
+    let headers = [(reqwest::header::AUTHORIZATION, bearer)].into_iter().collect();
+    reqwest::Client::builder().no_proxy().default_headers(headers).build().unwrap()
+}
+
+/// A loopback port that refuses connections for as long as this lives.
+pub struct ClosedPort(tokio::net::TcpSocket);
+
+impl ClosedPort {
+    pub fn new() -> Self {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        Self(socket)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}/v2", self.0.local_addr().unwrap())
+    }
+}
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..Config::default() }
+}
+
+/// For property tests, which cannot be `#[tokio::test]`.
+pub fn on_paused_clock<T>(future: impl Future<Output = T>) -> T {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build().unwrap().block_on(future)
+}
+
+/// The rows of a table in `tests/data`, without its header.
+pub fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
+    table.lines().skip(1).map(|line| line.split('\t').collect())
+}
