@@ -17,6 +17,14 @@ pub fn generated_at(location: Span) -> Span {
     Span::mixed_site().located_at(location)
 }
 
+/// Spans for the first and the last token of an expression, so that an error in it underlines
+/// all of `tokens`.
+pub fn generated_over(tokens: impl ToTokens) -> (Span, Span) {
+    let spans: Vec<_> = tokens.into_token_stream().into_iter().map(|token| token.span()).collect();
+    let at = |span: Option<&Span>| span.copied().map_or_else(Span::mixed_site, generated_at);
+    (at(spans.first()), at(spans.last()))
+}
+
 /// A local variable that the user's code cannot name.
 pub fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())

@@ -2,7 +2,7 @@
 //!
 //! The body becomes an `async` block, not a closure, which would break `&mut self` and `Send`.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
@@ -57,7 +57,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
     let evaluations = values.map(|given| evaluate(given, &failing, private));
     let hooks = hooks(options, &failing, private);
 
-    let (start, attempt, settle, go_on) = if options.need_controls() {
+    let (start, attempt, extra, go_on) = if options.need_controls() {
         let cancel = match options.get("cancel") {
             Some(_) => quote!(#cancel.as_mut()),
             None => quote!(::core::future::pending::<()>()),
@@ -65,7 +65,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
         (
             quote!(#private::ControlledCall::start(#plan)),
             quote!(#call.attempt(#cancel, async #block)),
-            quote!(#call.settle::<#output>(#ending, #hooks)),
+            about_output("convert", &failing, private),
             // The next attempt begins with the wait, where it can be cancelled.
             quote!(;),
         )
@@ -76,10 +76,11 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
         (
             quote!(#private::PlainCall::start()),
             quote!(#private::PlainCall::attempt(#idempotent, async #block)),
-            quote!(#call.settle::<#output>(#ending, #plan, #hooks)),
+            plan,
             quote!(.await;),
         )
     };
+    let settle = quote_spanned!(generated_at(body.output.span())=> call.settle::<#output>(#ending, #extra, #hooks));
     // The inner block ends before the wait, so that no result or error is held across it.
     quote! {
         #before_loop
@@ -113,7 +114,7 @@ fn evaluate(
         "cancel" => quote! {
             let mut #variable = ::core::pin::pin!(#private::cancellation(#value));
         },
-        _ => quote_spanned!(span=> { let #variable = &(#value); #call.#method(#variable); }),
+        _ => quote_spanned!(span=> { let value = &(#value); #call.#method(value); }),
     }
 }
 
@@ -134,10 +135,23 @@ fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream
         Some(classify) => {
             quote!(|#error| #private::overrule(#error, #private::known(#error).failure(), #classify))
         }
-        None => quote!(#private::classify::<#output>),
+        None => about_output("classify", output, private),
     };
     let on_retry = hook("on_retry", quote!(&mut)).unwrap_or_else(|| quote!(#private::ignore));
     quote!(#classify, #on_retry)
+}
+
+/// Calls a function whose bounds the return type may fail. All such calls have one span, on that
+/// type, so that the compiler reports them as one error.
+fn about_output(function: &str, output: &Type, private: &TokenStream) -> TokenStream {
+    let span = generated_at(output.span());
+    let relocate = |mut token: TokenTree| {
+        token.set_span(token.span().located_at(span));
+        token
+    };
+    let (private, function) =
+        (private.clone().into_iter().map(relocate), Ident::new(function, span));
+    quote_spanned!(span=> #(#private)*::#function::<#output>())
 }
 
 /// The return type for where only its error matters, and nothing could infer an `impl Trait` value.

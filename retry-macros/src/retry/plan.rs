@@ -6,24 +6,21 @@ use syn::spanned::Spanned;
 use syn::{Expr, GenericParam, Signature};
 
 use super::options::{Given, Kind, Options};
-use crate::tokens::{flatten, free_idents, generated_at, is_member, is_punct, local};
+use crate::tokens::{
+    flatten, free_idents, generated_at, generated_over, is_member, is_punct, local,
+};
 
 /// An expression of type `&'static Plan`.
 pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> TokenStream {
     let policy = local("policy");
     let timing = || options.0.iter().filter_map(|given| Some((given, given.spec.setting?)));
     let setters = timing().map(|(Given { name, value, .. }, _)| quote!(.#name(#value)));
-    let checks = timing().map(|(given, setting)| {
-        // A call's span runs from its first token to its last, so this one covers `name = value`.
-        let (start, end) = (
-            given.name.span(),
-            flatten(&given.value).last().map_or(given.name.span(), TokenTree::span),
-        );
-        let (start, end) = (generated_at(start), generated_at(end));
+    let checks = timing().map(|(Given { name, value, .. }, setting)| {
+        let (start, end) = generated_over(quote!(#name #value));
         let setting = Ident::new(setting, start);
-        let method = quote_spanned!(start=> blame);
+        let method = quote_spanned!(start=> policy.blame);
         let arguments = quote_spanned!(end=> (#private::Setting::#setting));
-        quote!(#policy.#method #arguments;)
+        quote!(#method #arguments;)
     });
 
     let (site, name) = match options.value("name") {

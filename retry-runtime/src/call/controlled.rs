@@ -7,9 +7,10 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 
 use super::controls::{Controls, Ending};
-use super::fallible::{Fallible, FromKsefApiError};
+use super::fallible::Fallible;
 use super::rules::{Plan, Retry};
 use crate::breaker::Breaker;
+use crate::error::KsefApiError;
 use crate::failure::Failure;
 use crate::limiter::Limiter;
 use crate::policy::RetryPolicy;
@@ -48,13 +49,14 @@ impl ControlledCall {
     }
 
     #[inline]
-    pub fn settle<R: Fallible<Error: FromKsefApiError>>(
+    pub fn settle<R: Fallible>(
         &mut self,
         ending: Ending<R>,
+        convert: impl FnOnce(KsefApiError) -> R::Error,
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> ControlFlow<R> {
-        self.controls.settle(ending, &self.plan, classify, on_retry)
+        self.controls.settle(ending, &self.plan, convert, classify, on_retry)
     }
 }
 

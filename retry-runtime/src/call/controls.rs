@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use tokio::time::Instant;
 
 use super::deadline;
-use super::fallible::{Fallible, FromKsefApiError};
+use super::fallible::Fallible;
 use super::gates::Gates;
 use super::ledger::{self, Effects};
 use super::rules::{self, Course, Plan, Retry};
@@ -90,10 +90,11 @@ impl Controls {
 
     /// Ends the call, or sets the wait before its next attempt.
     #[inline]
-    pub(super) fn settle<R: Fallible<Error: FromKsefApiError>>(
+    pub(super) fn settle<R: Fallible>(
         &mut self,
         ending: Ending<R>,
         plan: &Plan<'_>,
+        convert: impl FnOnce(KsefApiError) -> R::Error,
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> ControlFlow<R> {
@@ -107,9 +108,7 @@ impl Controls {
                 (self.failed(plan, &classify(error)), result)
             }
             // Judged before it is converted, since the user's type may keep only a part of it.
-            Err(own) => {
-                (self.failed(plan, &own.classify()), R::from_error(R::Error::from_ksef(own)))
-            }
+            Err(own) => (self.failed(plan, &own.classify()), R::from_error(convert(own))),
         };
         match (next, result.error()) {
             (ControlFlow::Break(()), _) => return ControlFlow::Break(result),

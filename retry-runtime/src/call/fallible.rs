@@ -1,7 +1,4 @@
-//! The bounds that the attribute puts on a return type. They exist for their error messages.
-
-use crate::error::KsefApiError;
-
+/// `Result`, as a trait, so that any other return type gets an error that explains itself.
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(
     message = "`#[ksef_retry]` needs a function that returns a `Result`, not `{Self}`",
@@ -26,23 +23,5 @@ impl<T, E> Fallible for Result<T, E> {
 
     fn from_error(error: E) -> Self {
         Err(error)
-    }
-}
-
-#[doc(hidden)]
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot hold the error with which this call may be ended",
-    label = "this error type needs `From<KsefApiError>`",
-    note = "`deadline_ms`, `attempt_timeout_ms`, `cancel`, `limit`, `breaker` and `policy` can end a call by themselves",
-    note = "implement `From<KsefApiError>` for `{Self}`, or return `KsefApiError`"
-)]
-pub trait FromKsefApiError {
-    fn from_ksef(error: KsefApiError) -> Self;
-}
-
-#[diagnostic::do_not_recommend]
-impl<E: From<KsefApiError>> FromKsefApiError for E {
-    fn from_ksef(error: KsefApiError) -> Self {
-        error.into()
     }
 }

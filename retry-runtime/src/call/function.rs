@@ -134,13 +134,10 @@ where
 
     /// Ends the call with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) once `cancel` is
     /// ready.
-    pub fn cancel<C2: IntoFuture>(
-        mut self,
-        cancel: C2,
-    ) -> WithHttpRetry<F, Fut, K, H, C2::IntoFuture> {
+    pub fn cancel<C2: Future>(mut self, cancel: C2) -> WithHttpRetry<F, Fut, K, H, C2> {
         self.extras();
         let Self { attempt, classify, on_retry, state, .. } = self;
-        WithHttpRetry { attempt, cancel: cancel.into_future(), classify, on_retry, state }
+        WithHttpRetry { attempt, cancel, classify, on_retry, state }
     }
 
     /// Judges errors with this function instead of [`Classify`](crate::Classify).
@@ -229,6 +226,7 @@ where
             let next = controls.settle(
                 ending,
                 &plan,
+                E::from,
                 |error| classify.classify(error),
                 |error, retry| on_retry.on_retry(error, retry),
             );

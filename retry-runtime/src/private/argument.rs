@@ -16,85 +16,131 @@ use std::pin::Pin;
 pub struct IfUniqueBorrow<T>(IfClone<T>);
 pub struct IfClone<T>(IfIterator<T>);
 pub struct IfIterator<T>(PhantomData<fn(T)>);
-
-pub struct Reborrow;
-pub struct Duplicate;
-pub struct LendIterator;
-pub struct Lend;
+pub struct Otherwise;
 
 #[inline]
 pub fn probe<T>(_: &T) -> IfUniqueBorrow<T> {
     IfUniqueBorrow(IfClone(IfIterator(PhantomData)))
 }
 
-macro_rules! layer {
-    ($layer:ident<$($bound:ident)?> gives $way:ident, else $next:ty: |$this:ident| $deref:expr) => {
-        impl<T $(: $bound)?> $layer<T> {
-            #[inline]
-            pub fn way(&self) -> $way {
-                $way
+impl<T: UniqueBorrow> IfUniqueBorrow<T> {
+    pub fn way(&self) -> Reborrow {
+        Reborrow
+    }
+}
+
+impl<T: Clone> IfClone<T> {
+    pub fn way(&self) -> Duplicate {
+        Duplicate
+    }
+}
+
+impl<T: Iterator> IfIterator<T> {
+    pub fn way(&self) -> Lend<true> {
+        Lend
+    }
+}
+
+impl Otherwise {
+    pub fn way(&self) -> Lend<false> {
+        Lend
+    }
+}
+
+impl<T> Deref for IfUniqueBorrow<T> {
+    type Target = IfClone<T>;
+
+    fn deref(&self) -> &IfClone<T> {
+        &self.0
+    }
+}
+
+impl<T> Deref for IfClone<T> {
+    type Target = IfIterator<T>;
+
+    fn deref(&self) -> &IfIterator<T> {
+        &self.0
+    }
+}
+
+impl<T> Deref for IfIterator<T> {
+    type Target = Otherwise;
+
+    fn deref(&self) -> &Otherwise {
+        &Otherwise
+    }
+}
+
+pub struct Reborrow;
+pub struct Duplicate;
+pub struct Lend<const IS_ITERATOR: bool>;
+
+/// A type that can be reborrowed or cloned is, whatever the body does with it.
+macro_rules! for_any_use {
+    ($($method:ident)*) => {$(
+        impl Reborrow {
+            pub fn $method<T: UniqueBorrow>(self, argument: &mut T) -> T::Short<'_> {
+                argument.reborrow()
             }
         }
 
-        impl<T> Deref for $layer<T> {
-            type Target = $next;
-
-            #[inline]
-            fn deref(&self) -> &$next {
-                let $this = self;
-                $deref
+        impl Duplicate {
+            pub fn $method<T: Clone>(self, argument: &mut T) -> T {
+                argument.clone()
             }
-        }
-    };
-}
-
-layer!(IfUniqueBorrow<UniqueBorrow> gives Reborrow, else IfClone<T>: |this| &this.0);
-layer!(IfClone<Clone> gives Duplicate, else IfIterator<T>: |this| &this.0);
-layer!(IfIterator<Iterator> gives LendIterator, else Lend: |_this| &Lend);
-
-/// Defines methods that differ only in name.
-macro_rules! methods {
-    ($($name:ident),+: $signature:tt) => {$(methods!(@one $name $signature);)+};
-    (@one $name:ident [<$($bound:ident)?> |$argument:ident: $input:ty| -> $output:ty $body:block]) => {
-        #[inline]
-        pub fn $name<T $(: $bound)?>(self, $argument: $input) -> $output $body
-    };
-}
-
-impl Reborrow {
-    methods!(moved, changed, dotted, whole: [<UniqueBorrow> |it: &mut T| -> T::Short<'_> { it.reborrow() }]);
-    methods!(shared: [<> |it: &T| -> &T { it }]);
-}
-
-impl Duplicate {
-    methods!(moved, changed, dotted, whole: [<Clone> |it: &mut T| -> T { it.clone() }]);
-    methods!(shared, shared_owned: [<Clone> |it: &T| -> T { it.clone() }]);
-}
-
-macro_rules! lending {
-    ($($way:ident),*) => {$(
-        impl $way {
-            methods!(moved: [<CloneToMove> |it: &mut T| -> T { it.duplicate() }]);
-            methods!(changed: [<CloneToChange> |it: &mut T| -> T { it.duplicate() }]);
-            methods!(dotted: [<> |it: &mut T| -> NotClone<'_, T> { NotClone(it) }]);
-            methods!(shared: [<> |it: &T| -> &T { it }]);
-            methods!(shared_owned: [<CloneToMove> |it: &T| -> T { it.duplicate() }]);
         }
     )*};
 }
-lending!(Lend, LendIterator);
+for_any_use!(moved changed dotted whole);
 
-impl Lend {
-    #[inline]
-    pub fn way(&self) -> Self {
-        Self
+impl Reborrow {
+    pub fn shared<T>(self, argument: &T) -> &T {
+        argument
     }
-
-    methods!(whole: [<> |it: &mut T| -> &mut T { it }]);
 }
 
-impl LendIterator {
-    methods!(whole: [<> |it: &mut T| -> NotClone<'_, T> { NotClone(it) }]);
+impl Duplicate {
+    pub fn shared<T: Clone>(self, argument: &T) -> T {
+        argument.clone()
+    }
+
+    pub fn shared_owned<T: Clone>(self, argument: &T) -> T {
+        argument.clone()
+    }
+}
+
+impl<const IS_ITERATOR: bool> Lend<IS_ITERATOR> {
+    pub fn moved<T: CloneToMove>(self, argument: &mut T) -> T {
+        argument.duplicate()
+    }
+
+    pub fn changed<T: CloneToChange>(self, argument: &mut T) -> T {
+        argument.duplicate()
+    }
+
+    pub fn dotted<T>(self, argument: &mut T) -> NotClone<'_, T> {
+        NotClone(argument)
+    }
+
+    pub fn shared<T>(self, argument: &T) -> &T {
+        argument
+    }
+
+    pub fn shared_owned<T: CloneToMove>(self, argument: &T) -> T {
+        argument.duplicate()
+    }
+}
+
+impl Lend<false> {
+    pub fn whole<T>(self, argument: &mut T) -> &mut T {
+        argument
+    }
+}
+
+impl Lend<true> {
+    pub fn whole<T>(self, argument: &mut T) -> NotClone<'_, T> {
+        NotClone(argument)
+    }
 }
 
 pub trait UniqueBorrow {
