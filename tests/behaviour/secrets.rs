@@ -1,0 +1,87 @@
+use std::error::Error;
+
+use ksef_stand_in::{Fault, StandIn};
+use retry_runtime::{KsefApiError, SendKsef};
+use serde_json::json;
+
+use crate::support::{ClosedPort, ms};
+
+const SECRET: &str = "s3cr3t-v4lue";
+
+fn assert_clean(error: &KsefApiError) {
+    for link in std::iter::successors(Some(error as &dyn Error), |&link| link.source()) {
+        let printed = format!("{link} {link:?} {link:#?}");
+        assert!(!printed.contains(SECRET) && !printed.contains("127.0.0.1"), "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn no_error_shows_a_token_a_url_or_a_raw_body() {
+    let (ksef, closed) = (StandIn::unlimited().await, ClosedPort::new());
+    let direct = reqwest::Client::builder().no_proxy().timeout(ms(300)).build().unwrap();
+    let proxy =
+        reqwest::Proxy::all(closed.url().replace("//", &format!("//user:{SECRET}@"))).unwrap();
+    let proxied = reqwest::Client::builder().proxy(proxy).build().unwrap();
+    let get = |http: &reqwest::Client, url: &str| {
+        http.get(format!("{url}/{SECRET}?key={SECRET}")).bearer_auth(SECRET)
+    };
+
+    let faults = [
+        Fault::Reset,
+        Fault::Hang,
+        Fault::CutOff(200),
+        Fault::redirect(302, &format!("ftp://127.0.0.1/{SECRET}")),
+        Fault::Reply(500, vec![("set-cookie".into(), SECRET.into())], SECRET.into()),
+        Fault::reply(400, &json!({"token": SECRET, "instance": SECRET})),
+        Fault::reply(
+            401,
+            &json!({"message": format!("unknown token '{SECRET}'"), "errors": [SECRET]}),
+        ),
+        Fault::reply(200, &json!(SECRET)),
+    ];
+    for fault in faults {
+        ksef.script("/", [fault.clone(), fault]);
+        assert_clean(
+            &async { get(&direct, ksef.url()).send_ksef().await?.json::<u8>() }.await.unwrap_err(),
+        );
+        let plain =
+            async { get(&direct, ksef.url()).send().await?.error_for_status()?.json::<u8>().await };
+        assert_clean(&plain.await.unwrap_err().into());
+    }
+    for (http, url) in
+        [(&direct, &*closed.url()), (&proxied, ksef.url()), (&direct, "ftp://127.0.0.1")]
+    {
+        assert_clean(&get(http, url).send_ksef().await.unwrap_err());
+        assert_clean(&KsefApiError::network(get(http, url).send().await.unwrap_err()));
+    }
+
+    ksef.script(
+        "/",
+        [Fault::Reply(200, vec![("set-cookie".into(), SECRET.into())], SECRET.into())],
+    );
+    assert!(!format!("{:?}", get(&direct, ksef.url()).send_ksef().await.unwrap()).contains(SECRET));
+}
+
+#[test]
+fn urls_and_tokens_in_messages_are_not_printed() {
+    let texts = [
+        format!("cannot reach (https://127.0.0.1/{SECRET}) now"),
+        format!("cannot GET /tokens?key={SECRET} now"),
+        format!("cannot use \"Bearer  {SECRET}\" now"),
+        format!("cannot use eyJhbGciOiJub25lIn0.{SECRET}.x now"),
+    ];
+    for text in texts {
+        let errors = [
+            KsefApiError::http(400, &text),
+            KsefApiError::network(&*text),
+            std::io::Error::other(&*text).into(),
+        ];
+        for error in errors {
+            assert!(
+                error.to_string().contains("cannot") && error.to_string().ends_with("] now"),
+                "{error}"
+            );
+            assert_clean(&error.with_context("token", SECRET));
+        }
+    }
+}

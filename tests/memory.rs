@@ -1,0 +1,63 @@
+//! What calls cost in heap. One test, since the allocator is shared by all threads.
+
+mod support;
+
+use futures_util::FutureExt;
+use ksef_stand_in::{Fault, StandIn};
+use peak_alloc::PeakAlloc;
+use retry_runtime::{Coalescer, Group, KsefLimiters, SendKsef};
+
+use support::{client_for, on_paused_clock, secs};
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+/// The bytes that `work` needs at its peak, and those that it leaves behind.
+async fn measure(work: impl Future<Output = ()>) -> (usize, usize) {
+    let before = HEAP.current_usage();
+    HEAP.reset_peak_usage();
+    work.await;
+    (HEAP.peak_usage() - before, HEAP.current_usage().saturating_sub(before))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn a_huge_error_body_costs_about_a_mebibyte() {
+    let ksef = StandIn::unlimited().await;
+    let http = client_for(&ksef);
+    for length in [None, Some(1 << 30)] {
+        ksef.script("/", [Fault::Flood(502, length)]);
+        let read = async {
+            assert_eq!(http.get(ksef.url()).send_ksef().await.unwrap_err().status_code(), Some(502))
+        };
+        // The body, the buffer that it outgrew, and hyper's own of 400 KiB.
+        let (peak, _) = measure(read).await;
+        assert!(peak < 3 << 20, "{peak}");
+    }
+}
+
+async fn idle_contexts_and_finished_runs_are_freed() {
+    let ksef = KsefLimiters::new();
+    let contexts = async {
+        for id in 0..10_000 {
+            drop(ksef.context(id.to_string()).group(Group::InvoiceSend).acquire().await);
+        }
+        tokio::time::sleep(secs(3600)).await;
+        drop(ksef.context("one more"));
+    };
+    let (peak, left) = measure(contexts).await;
+    assert!(left < peak / 100, "{left} of {peak}");
+
+    let coalescer = Coalescer::<u32, ()>::new();
+    let runs = async {
+        let mut runs: Vec<_> =
+            (0..10_000).map(|key| Box::pin(coalescer.run(key, std::future::pending))).collect();
+        assert!(runs.iter_mut().all(|run| run.now_or_never().is_none()));
+    };
+    assert!(measure(runs).await.1 < 1000);
+}
+
+#[test]
+fn memory_follows_use() {
+    a_huge_error_body_costs_about_a_mebibyte();
+    on_paused_clock(idle_contexts_and_finished_runs_are_freed());
+}

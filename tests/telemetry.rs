@@ -1,0 +1,294 @@
+//! Events through a real subscriber, and metrics through a real recorder.
+
+mod support;
+
+use std::future::{pending, ready};
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use ksef_stand_in::{Fault, StandIn};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use retry_runtime::{
+    Breaker, Group, KsefApiError, KsefLimiters, Limiter, PollPolicy, Quota, RetryPolicy, SendKsef,
+    Watch, ksef_retry, with_http_retry,
+};
+use tokio::time::sleep;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use support::{ClosedPort, Flaky, on_paused_clock, once, secs, status, too_many};
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Gives the library's events and the Prometheus text.
+fn observe(run: impl FnOnce()) -> (String, String) {
+    // tracing remembers across threads whether anybody listens, and a recorder is known by its address.
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone: Result<MutexGuard<'_, ()>, _> = ALONE.lock();
+    let (log, recorder) =
+        (Log::default(), Box::leak(Box::new(PrometheusBuilder::new().build_recorder())));
+    let writer = log.clone();
+    let subscriber = tracing_subscriber::fmt()
+        .without_time()
+        .with_ansi(false)
+        .with_max_level(tracing::Level::TRACE);
+    let _listening = subscriber.with_writer(move || writer.clone()).finish().set_default();
+    metrics::with_local_recorder(recorder, run);
+
+    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let own: Vec<_> =
+        log.lines().filter(|line| line.contains("retry_runtime:")).map(str::trim).collect();
+    (own.join("\n"), recorder.handle().render())
+}
+
+/// `sum(metric{labels})`, as a query would have it.
+fn sum(text: &str, metric: &str, label: &str) -> f64 {
+    let series = text
+        .lines()
+        .filter(|line| line.starts_with(&format!("{metric}{{")) && line.contains(label));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+fn assert_near(actual: f64, expected: f64) {
+    assert!((actual - expected).abs() < 1e-6, "{actual} is not {expected}");
+}
+
+struct Client;
+
+impl Client {
+    #[ksef_retry(jitter_ms = 0)]
+    async fn fetch(&self, flaky: &Flaky) -> Result<(), KsefApiError> {
+        flaky.hit()
+    }
+}
+
+#[test]
+fn each_retry_and_giving_up_are_events_but_success_is_not() {
+    let (events, _) = observe(|| {
+        on_paused_clock(async {
+            Client.fetch(&Flaky::failing(0)).await.unwrap();
+            let flaky =
+                Flaky::with([status(503).with_request_id("id\n1"), too_many(7), status(500)]);
+            Client.fetch(&flaky).await.unwrap_err();
+        });
+    });
+    let expected = [
+        r#"INFO retry_runtime: retrying name="telemetry::Client::fetch" attempt=1 kind=Server status=503 request_id=id\n1 delay_ms=1000"#,
+        r#"INFO retry_runtime: retrying name="telemetry::Client::fetch" attempt=2 kind=RateLimited status=429 delay_ms=7000"#,
+        r#"WARN retry_runtime: giving up name="telemetry::Client::fetch" attempt=3 kind=Server status=500 reason="exhausted""#,
+    ];
+    assert_eq!(events, expected.join("\n"));
+}
+
+#[test]
+fn every_way_of_ending_has_its_reason_and_outcome() {
+    let (events, text) = observe(|| {
+        on_paused_clock(async {
+            let failing = |error: KsefApiError, policy| {
+                with_http_retry(move || ready(Err::<(), _>(error.clone())), policy)
+            };
+            let hurried = RetryPolicy::builder().deadline_ms(2000).build().unwrap();
+            let breaker = Breaker::new().failure_threshold(1);
+            failing(status(404), once()).await.unwrap_err();
+            failing(status(500), once()).idempotent(false).await.unwrap_err();
+            failing(too_many(9), hurried).await.unwrap_err();
+            with_http_retry(pending::<Result<(), KsefApiError>>, hurried).await.unwrap_err();
+            failing(status(500), once()).cancel(ready(())).await.unwrap_err();
+            failing(status(500), hurried).breaker(breaker).await.unwrap_err();
+            failing(status(500), once())
+                .limit(Limiter::new(Quota::new().per_hour(0)))
+                .await
+                .unwrap_err();
+        });
+    });
+    let reasons: Vec<_> = events
+        .lines()
+        .filter_map(|line| line.split_once("reason="))
+        .map(|(_, it)| it.trim_matches('"'))
+        .collect();
+    assert_eq!(
+        reasons,
+        [
+            "permanent",
+            "write_guard",
+            "deadline",
+            "deadline",
+            "cancelled",
+            "circuit_open",
+            "no_slot"
+        ]
+    );
+    for reason in reasons {
+        assert!(sum(&text, "ksef_retry_calls_total", &format!("outcome=\"{reason}\"")) >= 1.0);
+    }
+    assert_near(sum(&text, "ksef_retry_attempts_total", ""), 5.0);
+}
+
+#[test]
+fn the_manuals_queries_give_the_figures() {
+    #[ksef_retry(name = "download", max_attempts = 5, jitter_ms = 0, attempt_timeout_ms = 4000, limit = limiter)]
+    async fn download(flaky: &Flaky, limiter: &Limiter) -> Result<(), KsefApiError> {
+        flaky.hit()?;
+        if flaky.attempts() == 4 { pending().await } else { Ok(()) }
+    }
+    let (events, text) = observe(|| {
+        on_paused_clock(async {
+            let limiter = Limiter::new(Quota::new());
+            download(
+                &Flaky::with([too_many(3), status(502), KsefApiError::network("lost")]),
+                &limiter,
+            )
+            .await
+            .unwrap();
+            limiter.block_for(secs(11));
+            download(&Flaky::failing(0), &limiter).await.unwrap();
+
+            let mut answers = [200, 500, 500, 200, 500].into_iter().chain(std::iter::repeat(500));
+            let fetch = move || {
+                ready(
+                    answers
+                        .next()
+                        .filter(|&code| code != 200)
+                        .map_or(Ok(()), |code| Err(status(code))),
+                )
+            };
+            let watch = Watch::spawn(PollPolicy::builder().name("status").build().unwrap(), fetch);
+            let mut subscriber = watch.subscribe();
+            for _ in 0..5 {
+                subscriber.next().await;
+            }
+            watch.pause();
+            sleep(secs(100)).await;
+            assert_eq!(watch.latest().age().unwrap().as_secs(), 102);
+        });
+    });
+    let attempts = |label| sum(&text, "ksef_retry_attempts_total", label);
+    for result in
+        ["result=\"rate_limited\"", "result=\"server\"", "result=\"timeout\"", "result=\"network\""]
+    {
+        assert_near(attempts(result) / attempts("operation=\"download\""), 1.0 / 6.0);
+    }
+    let mean = |metric| {
+        sum(&text, &format!("{metric}_sum"), "") / sum(&text, &format!("{metric}_count"), "")
+    };
+    assert_near(mean("ksef_retry_call_attempts"), 3.0);
+    assert_near(
+        mean("ksef_retry_call_duration_seconds"),
+        f64::from((3 + 2 + 4 + 4 + 8) + 11) / 2.0,
+    );
+    assert_near(mean("ksef_retry_limiter_wait_seconds"), 11.0 / 6.0);
+    assert_near(sum(&text, "ksef_retry_data_age_seconds", "operation=\"status\"").floor(), 102.0);
+    assert_near(sum(&text, "ksef_retry_degraded_transitions_total", "operation=\"status\""), 2.0);
+
+    let manual = include_str!("../docs/telemetry.md");
+    let described: Vec<_> =
+        text.lines().filter_map(|line| line.strip_prefix("# HELP ")?.split(' ').next()).collect();
+    assert!(described.len() == 7 && described.iter().all(|metric| manual.contains(metric)));
+    let mut queried = manual
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with("ksef_retry_"));
+    assert!(queried.all(|metric| text.contains(metric)));
+    assert!(events.contains("waiting for the rate limit name=\"download\" wait_ms=11000"));
+    assert_eq!((events.matches("degraded").count(), events.matches("recovered").count()), (2, 1));
+}
+
+#[test]
+fn a_planted_secret_is_in_no_label_or_event() {
+    const SECRET: &str = "s3cr3t-v4lue";
+    #[ksef_retry(max_attempts = 4, base_delay_ms = 1, limit = limiter, breaker = Breaker::new())]
+    async fn call(url: &str, secret: String, limiter: Limiter) -> Result<(), KsefApiError> {
+        let request = reqwest::Client::builder()
+            .no_proxy()
+            .build()?
+            .get(format!("{url}/{secret}?key={secret}"));
+        request.bearer_auth(&secret).header("cookie", secret).send_ksef().await.map(drop)
+    }
+    #[tokio::main(flavor = "current_thread")]
+    async fn calls() {
+        let (ksef, closed) = (StandIn::unlimited().await, ClosedPort::new());
+        let headers = [("set-cookie", SECRET), ("x-system-warning", "[W1]: TLS 1.2 ends soon")];
+        let echo = Fault::Reply(
+            500,
+            headers.map(|(name, value)| (name.into(), value.into())).into(),
+            SECRET.into(),
+        );
+        ksef.script("/", [echo, Fault::exception(503, 1, SECRET), Fault::Reset]);
+        for url in [ksef.url(), &closed.url()] {
+            let limiter = KsefLimiters::new().context(SECRET).group(Group::Other);
+            call(url, SECRET.into(), limiter).await.unwrap_err();
+        }
+    }
+    let (events, text) = observe(calls);
+    assert_eq!(events.matches("retrying").count(), 6);
+    assert!(events.contains("X-System-Warning warning=[W1]: TLS 1.2 ends soon"));
+    assert_near(
+        sum(
+            &text,
+            "ksef_retry_attempts_total",
+            "operation=\"telemetry::a_planted_secret_is_in_no_label_or_event::call\"",
+        ),
+        8.0,
+    );
+    assert!(
+        [events, text].iter().all(|seen| !seen.contains(SECRET) && !seen.contains("127.0.0.1"))
+    );
+}
+
+#[test]
+fn losing_redis_and_getting_it_back_are_one_event_each() {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use redis::{Cmd, Pipeline, RedisFuture, Value};
+
+    static IS_DOWN: AtomicBool = AtomicBool::new(true);
+    #[derive(Clone)]
+    struct Connection;
+    impl redis::aio::ConnectionLike for Connection {
+        fn req_packed_command<'a>(&'a mut self, _: &'a Cmd) -> RedisFuture<'a, Value> {
+            let refused = io::Error::other("redis://127.0.0.1 refused");
+            Box::pin(ready(if IS_DOWN.load(Ordering::Relaxed) {
+                Err(refused.into())
+            } else {
+                Ok(Value::Int(0))
+            }))
+        }
+        fn req_packed_commands<'a>(
+            &'a mut self,
+            _: &'a Pipeline,
+            _: usize,
+            _: usize,
+        ) -> RedisFuture<'a, Vec<Value>> {
+            unreachable!("the limiter sends no pipeline")
+        }
+        fn get_db(&self) -> i64 {
+            0
+        }
+    }
+    let (events, _) = observe(|| {
+        on_paused_clock(async {
+            let limiter =
+                KsefLimiters::redis(Connection, "office").context("a").group(Group::Other);
+            for second in 0..6 {
+                IS_DOWN.store(second < 3, Ordering::Relaxed);
+                drop(limiter.acquire().await);
+                sleep(secs(1)).await;
+            }
+        });
+    });
+    let lines: Vec<_> = events.lines().collect();
+    assert!(
+        matches!(lines[..], [lost, back] if lost.contains("cannot be reached") && back.contains("is back")),
+        "{events}"
+    );
+    assert!(!events.contains("127.0.0.1"));
+}
