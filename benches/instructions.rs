@@ -1,0 +1,46 @@
+//! Instructions for 1,000 successful calls or requests. Subtract `bare` or `plain` for what a
+//! library adds.
+
+use gungraun::{library_benchmark, library_benchmark_group, main};
+use retry_benches::calls::{self, Ready, Yielding, repeat};
+use retry_benches::sends::{Bench, Client, Request, serve};
+use tokio::runtime::Runtime;
+
+macro_rules! successful_calls {
+    ($($contender:ident),*) => {
+        $(
+            #[library_benchmark]
+            #[bench::ready(retry_benches::runtime(), false)]
+            #[bench::yielding(retry_benches::runtime(), true)]
+            fn $contender(runtime: Runtime, yields: bool) -> Runtime {
+                if yields {
+                    runtime.block_on(repeat(1000, calls::$contender::<Yielding>));
+                } else {
+                    runtime.block_on(repeat(1000, calls::$contender::<Ready>));
+                }
+                runtime
+            }
+        )*
+        library_benchmark_group!(name = call; benchmarks = $($contender),*);
+    };
+}
+successful_calls!(bare, by_hand, attribute, function, tokio_retry, backon, backon_macros);
+
+macro_rules! requests {
+    ($($contender:ident: $client:ident),*) => {
+        $(
+            #[library_benchmark]
+            #[bench::get(Bench::new(serve()), Request::Get)]
+            #[bench::query(Bench::new(serve()), Request::Query)]
+            #[bench::write(Bench::new(serve()), Request::Write)]
+            fn $contender(bench: Bench, request: Request) -> Bench {
+                bench.send(1000, Client::$client, request);
+                bench
+            }
+        )*
+        library_benchmark_group!(name = send; benchmarks = $($contender),*);
+    };
+}
+requests!(plain: Plain, send_ksef: SendKsef, reqwest_retry: ReqwestRetry);
+
+main!(library_benchmark_groups = call, send);

@@ -1,0 +1,123 @@
+//! Sizes of futures, allocations, and the heap of many waiting calls.
+
+use std::alloc::System;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use retry_benches::calls::{self, Failing, Large, Ready, Yielding, repeat};
+use retry_benches::sends::{self, Bench, Client, Request};
+use retry_runtime::{Group, KsefLimiters, Limiter, Quota, ksef_retry};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use tokio::runtime::Runtime;
+use tokio::time::sleep;
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+fn paused() -> Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+fn allocations(work: impl FnOnce()) -> usize {
+    let region = Region::new(HEAP);
+    work();
+    region.change().allocations
+}
+
+fn megabytes_held(region: &Region<'_, System>) -> f64 {
+    let change = region.change();
+    (change.bytes_allocated as f64 - change.bytes_deallocated as f64) / 1e6
+}
+
+/// Spawns calls and lets each run until it waits.
+async fn park<F: Future<Output: Send> + Send + 'static>(count: u64, call: impl Fn(u64) -> F) {
+    (0..count).for_each(|input| drop(tokio::spawn(call(input))));
+    // A paused clock moves only once every task is idle.
+    sleep(Duration::from_nanos(1)).await;
+}
+
+fn calls() {
+    println!(
+        "| Call | Future, bytes | With a 4 KiB body | Allocations in 1,000 successes | 100,000 parked, MB |"
+    );
+    macro_rules! row {
+        ($($contender:ident)*) => {$({
+            let sizes = [size_of_val(&calls::$contender::<Ready>(0)), size_of_val(&calls::$contender::<Large>(0))];
+            let (runtime, parking) = (paused(), paused());
+            runtime.block_on(repeat(1, calls::$contender::<Yielding>));
+            let allocations = allocations(|| runtime.block_on(repeat(1000, calls::$contender::<Yielding>)));
+            let region = Region::new(HEAP);
+            parking.block_on(park(100_000, calls::$contender::<Failing>));
+            let parked = megabytes_held(&region);
+            println!("| {} | {} | {} | {allocations} | {parked:.1} |", stringify!($contender), sizes[0], sizes[1]);
+        })*};
+    }
+    row!(bare by_hand attribute function tokio_retry backon backon_macros);
+    row!(attribute_with_deadline function_with_deadline backon_in_timeout);
+}
+
+/// The server is another process, so that its allocations do not count.
+fn requests() {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut server =
+        command.arg("--serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let bench =
+        Bench::new(BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap());
+    println!("\n| Allocations a request | plain | send_ksef | reqwest-retry |");
+    for request in [Request::Get, Request::Query, Request::Write] {
+        let each = |client| allocations(|| bench.send(1000, client, request)) as f64 / 1000.0;
+        let [plain, ours, peer] = [Client::Plain, Client::SendKsef, Client::ReqwestRetry].map(each);
+        println!("| {request:?} | {plain:.1} | {:+.1} | {:+.1} |", ours - plain, peer - plain);
+    }
+    server.wait().unwrap();
+}
+
+fn waiting_calls(count: u64) {
+    #[ksef_retry(limit = &limiter, deadline_ms = 2_000_000_000)]
+    async fn call(limiter: Limiter) -> calls::Result {
+        Ok(0)
+    }
+    let (runtime, limiter) =
+        (paused(), Limiter::new(Quota::new().per_second(10).per_minute(120).per_hour(1200)));
+    let (region, start) = (Region::new(HEAP), Instant::now());
+    runtime.block_on(park(count, |_| call(limiter.clone())));
+    let held = megabytes_held(&region);
+    runtime.block_on(async { drop(limiter.acquire().await) });
+    println!(
+        "| {count} waiting calls | {:.0?} | {held:.1} | {:.1} |",
+        start.elapsed(),
+        megabytes_held(&region)
+    );
+}
+
+fn contexts(count: u64) {
+    let (runtime, ksef) = (paused(), KsefLimiters::new());
+    let (region, start) = (Region::new(HEAP), Instant::now());
+    runtime.block_on(async {
+        for id in 0..count {
+            drop(ksef.context(format!("{id:010}")).group(Group::InvoiceSend).acquire().await);
+        }
+        let held = megabytes_held(&region);
+        sleep(Duration::from_secs(3600)).await;
+        drop(ksef.context("an hour later"));
+        println!(
+            "| {count} contexts | {:.1?} | {held:.1} | {:.1} |",
+            start.elapsed(),
+            megabytes_held(&region)
+        );
+    });
+}
+
+fn main() {
+    if std::env::args().any(|argument| argument == "--serve") {
+        println!("{}", sends::serve());
+        // Until the parent closes the pipe.
+        return drop(std::io::read_to_string(std::io::stdin()));
+    }
+    calls();
+    requests();
+    println!("\n| Scale | Time to add and finish all | MB at the peak | MB afterwards |");
+    [10_000, 100_000].into_iter().for_each(waiting_calls);
+    [1000, 10_000].into_iter().for_each(contexts);
+}
