@@ -238,3 +238,45 @@ async fn drop_order_is_the_plain_functions() {
     assert_eq!(order!(#[ksef_retry]), plain);
     assert_eq!(order!(#[ksef_retry(deadline_ms = 5000)]), plain);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_argument_that_is_not_clone_keeps_its_own_type() {
+    #[derive(PartialEq)]
+    enum Mode {
+        Fast(u32),
+        Named(String),
+    }
+    async fn speed(mode: &(impl PartialEq<Mode> + Sync)) -> u32 {
+        tokio::task::yield_now().await;
+        u32::from(*mode == Mode::Fast(4))
+    }
+    #[ksef_retry]
+    async fn f(
+        flaky: &Flaky,
+        mode: Mode,
+        other: Mode,
+        guard: std::cell::Ref<'_, u32>,
+    ) -> Result<u32> {
+        flaky.call().await?;
+        let Mode::Fast(copied) = mode else { unreachable!() };
+        let Mode::Named(ref name) = other else { unreachable!() };
+        assert!(matches!(mode, Mode::Fast(it) if it > 3) && mode != other && name == "n");
+        let selected = tokio::select! { mode = speed(&mode), if mode == Mode::Fast(4) => u32::count_ones(mode) };
+        Ok(copied + selected + *guard)
+    }
+    let cell = RefCell::new(10);
+    assert_retries!(|flaky| f(flaky, Mode::Fast(4), Mode::Named("n".into()), cell.borrow()), 15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_option_may_move_an_argument_that_the_body_uses() {
+    fn limiter_for(nip: String) -> retry_runtime::Limiter {
+        retry_runtime::KsefLimiters::new().context(nip).group(retry_runtime::Group::Other)
+    }
+    #[ksef_retry(limit = limiter_for(nip), cancel = token.cancelled_owned(), on_retry = move |_, _| assert_eq!(id, "i"))]
+    async fn f(flaky: &Flaky, nip: String, token: CancellationToken, id: String) -> Result<String> {
+        flaky.call().await?;
+        Ok(format!("{nip}{id}{}", token.is_cancelled()))
+    }
+    assert_retries!(|flaky| f(flaky, "n".into(), CancellationToken::new(), "i".into()), "nifalse");
+}

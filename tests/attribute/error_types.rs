@@ -85,6 +85,7 @@ async fn the_derive_takes_structs_and_generics() {
     assert_eq!(attempts(|| Unit).await.0, 3);
     assert_eq!(attempts(|| Generic::<_, String>::Wrapped(status(503))).await.0, 3);
     assert_eq!(attempts(|| Generic::<Empty, _>::Payload("text")).await.0, 1);
+    assert_eq!(attempts(|| Generic::<Unit, _>::Payload(status(503))).await.0, 3);
 }
 
 #[tokio::test(start_paused = true)]
@@ -169,4 +170,27 @@ async fn clones_of_an_error_are_independent() {
     assert_eq!(attempts(|| original.clone()).await.0, 3);
     assert_eq!(original.attempts(), 1);
     assert_eq!(size_of::<KsefApiError>(), size_of::<usize>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_classify_written_by_hand_keeps_the_history_too() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("in {0}")]
+    struct ByHand<'a>(&'a str, #[source] KsefApiError);
+    impl Classify for ByHand<'_> {
+        fn classify(&self) -> Failure {
+            Failure::transient()
+        }
+    }
+    #[ksef_retry]
+    async fn inner<'a>(flaky: &Flaky, step: &'a str) -> Result<(), ByHand<'a>> {
+        flaky.hit().map_err(|error| ByHand(step, error))
+    }
+    #[ksef_retry(classify = |_| Failure::transient())]
+    async fn outer<E: Error>(inner: impl AsyncFn() -> Result<(), E>) -> Result<(), E> {
+        inner().await
+    }
+    let (flaky, step) = (Flaky::failing(99), String::from("step"));
+    let error = outer(async || inner(&flaky, &step).await).await.unwrap_err();
+    assert_eq!((flaky.attempts(), error.1.attempts()), (3, 3));
 }

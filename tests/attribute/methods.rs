@@ -226,3 +226,47 @@ async fn async_trait_methods() {
     assert_retries!(|flaky| api.provided(flaky, vec![]), [1]);
     assert_retries!(|flaky| api.consume(flaky), 13);
 }
+
+#[tokio::test(start_paused = true)]
+async fn async_trait_inside_macro_rules() {
+    macro_rules! api {
+        ($text:ty) => {
+            #[async_trait]
+            trait Api {
+                #[ksef_retry]
+                async fn push(
+                    &self,
+                    flaky: &Flaky,
+                    text: $text,
+                    mut items: Vec<usize>,
+                ) -> Result<Vec<usize>> {
+                    items.push(text.len());
+                    flaky.call().await?;
+                    Ok(items.clone())
+                }
+            }
+        };
+    }
+    api!(&str);
+    impl Api for Client {}
+    let client = client();
+    assert_retries!(|flaky| client.push(flaky, "ab", vec![]), [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn renaming_self_changes_only_the_variable() {
+    #[expect(non_local_definitions)]
+    impl Client {
+        #[ksef_retry]
+        async fn links(&mut self, flaky: &Flaky) -> Result<String> {
+            let link = serde_json::json!({"href": "/a/{self}", "shown": format!("{self:?}").starts_with("Client")});
+            tracing::debug!(self = ?self, "{self:?}");
+            let this = self;
+            this.calls += 1;
+            flaky.call().await?;
+            Ok(format!("{link}{}", this.calls))
+        }
+    }
+    let mut client = client();
+    assert_retries!(|flaky| client.links(flaky), r#"{"href":"/a/{self}","shown":true}3"#);
+}

@@ -1,6 +1,6 @@
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{DeriveInput, Field, Generics, Type, parse_quote};
+use syn::{DeriveInput, Field, Generics, Ident, Type, WherePredicate, parse_quote};
 
 use super::parse::{Case, parse};
 use crate::tokens::{flatten, local, private_module};
@@ -10,8 +10,7 @@ pub fn expand(input: &DeriveInput) -> TokenStream {
     let (private, body) = match parse(input) {
         Ok(parsed) => {
             let private = private_module(parsed.krate.as_ref());
-            bound_sources(&mut generics, &parsed.cases, &private);
-            let arms = parsed.cases.iter().map(|case| arm(case, &private));
+            let arms = parsed.cases.iter().map(|case| arm(case, &mut generics, &private));
             let body = quote!(match *self { #(#arms)* });
             (private, body)
         }
@@ -30,10 +29,23 @@ pub fn expand(input: &DeriveInput) -> TokenStream {
     }
 }
 
-fn arm(Case { path, fields, transient, .. }: &Case<'_>, private: &TokenStream) -> TokenStream {
+fn arm(case: &Case<'_>, generics: &mut Generics, private: &TokenStream) -> TokenStream {
+    let Case { path, fields, transient, .. } = case;
     let members = fields.members();
     let names: Vec<_> = (0..fields.len()).map(|at| local(&format!("field{at}"))).collect();
-    let known = quote!(::core::option::Option::None #(.or_else(|| #private::classified(#names).failure()))*);
+    let answers = fields.iter().zip(&names).map(|(field @ Field { ty, .. }, name)| {
+        // A probe sees only the declared bounds of a type parameter, and would call it permanent.
+        if transient.is_none() && is_unbounded_parameter(ty, generics) {
+            let predicates = &mut generics.make_where_clause().predicates;
+            if !is_source(case, field) {
+                predicates.push(parse_quote!(#ty: 'static));
+                return quote!(#private::recognise(#name));
+            }
+            predicates.push(parse_quote!(#ty: #private::Classify));
+        }
+        quote!(#private::classified(#name).failure())
+    });
+    let known = quote!(::core::option::Option::None #(.or_else(|| #answers))*);
     let failure = match transient {
         Some(transient) => quote!(#private::with_transience(#transient, #known)),
         None => quote!(#known.unwrap_or_else(#private::Failure::permanent)),
@@ -41,22 +53,25 @@ fn arm(Case { path, fields, transient, .. }: &Case<'_>, private: &TokenStream) -
     quote!(#path { #(#members: ref #names),* } => #failure,)
 }
 
-/// A field of a generic type defers only if that type is known to implement `Classify`. Where the
-/// field is plainly the wrapped error, require it, or the error would silently be permanent.
-fn bound_sources(generics: &mut Generics, cases: &[Case<'_>], private: &TokenStream) {
-    let parameters: Vec<_> =
-        generics.type_params().map(|parameter| parameter.ident.clone()).collect();
-    for case in cases.iter().filter(|case| case.transient.is_none()) {
-        for Field { ty, .. } in case.fields.iter().filter(|field| is_source(case, field)) {
-            if matches!(ty, Type::Path(path) if parameters.iter().any(|name| path.path.is_ident(name)))
-            {
-                generics.make_where_clause().predicates.push(parse_quote!(#ty: #private::Classify));
-            }
+/// Whether this is a type parameter that is not declared to implement `Classify`.
+fn is_unbounded_parameter(ty: &Type, generics: &Generics) -> bool {
+    let is_named =
+        |ty: &Type, name: &Ident| matches!(ty, Type::Path(path) if path.path.is_ident(name));
+    let Some(parameter) = generics.type_params().find(|parameter| is_named(ty, &parameter.ident))
+    else {
+        return false;
+    };
+    let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let more = predicates.filter_map(|predicate| match predicate {
+        WherePredicate::Type(bounded) if is_named(&bounded.bounded_ty, &parameter.ident) => {
+            Some(&bounded.bounds)
         }
-    }
+        _ => None,
+    });
+    !more.chain([&parameter.bounds]).flat_map(flatten).any(|token| token.to_string() == "Classify")
 }
 
-/// By thiserror's conventions.
+/// Whether the field is plainly the wrapped error, by thiserror's conventions.
 fn is_source(case: &Case<'_>, field: &Field) -> bool {
     let mut messages = case.attrs.iter().filter(|attr| attr.path().is_ident("error"));
     field.ident.as_ref().is_some_and(|name| name == "source")

@@ -76,7 +76,7 @@ impl ToTokens for Function {
 pub fn with_body(
     sig: &mut Signature,
     block: &mut Block,
-    f: impl FnOnce(&mut Signature, Body<'_>),
+    f: impl FnOnce(&mut Signature, Body<'_>) -> Result<()>,
 ) -> Result<()> {
     let no_result = Error::new(
         sig.ident.span(),
@@ -92,20 +92,18 @@ pub fn with_body(
         let found = find(block, is_async_trait_block, |block| {
             async_trait_body(block).map(|body| f(sig, body))
         });
-        return found.flatten().ok_or(no_result);
+        return found.flatten().unwrap_or(Err(no_result));
     }
     let ReturnType::Type(_, output) = sig.output.clone() else {
         return Err(no_result);
     };
     let wrap = |block: &mut Block| {
-        f(sig, Body { block: innermost(block), output: *output, rebindings: Vec::new() });
+        f(sig, Body { block: innermost(block), output: *output, rebindings: Vec::new() })
     };
     if is_instrumented(block) {
-        find(block, has_fake_return, wrap);
-    } else {
-        wrap(block);
+        return find(block, has_fake_return, wrap).unwrap_or(Ok(()));
     }
-    Ok(())
+    wrap(block)
 }
 
 /// `#[async_trait]` leaves `{ …; let arg = arg; …; let __ret: Output = { body }; __ret }`.

@@ -9,88 +9,89 @@ use super::options::peel;
 use super::usage::{Access, Scan};
 use crate::tokens::{captures_of, is_member, is_punct};
 
-/// What a well-known macro does with a bare value before its format string, and after it.
-fn habits(name: &str) -> (Access, Access) {
-    match name {
-        "format" | "format_args" | "print" | "println" | "eprint" | "eprintln" | "panic"
-        | "unreachable" | "todo" | "unimplemented" => (Access::Read, Access::Read),
-        "write" | "writeln" => (Access::Dot, Access::Read),
-        "assert" | "debug_assert" | "ensure" | "anyhow" | "bail" | "eyre" => {
-            (Access::Move, Access::Read)
-        }
-        "assert_eq" | "assert_ne" | "debug_assert_eq" | "debug_assert_ne" => {
-            (Access::Borrow, Access::Borrow)
-        }
-        "trace" | "debug" | "info" | "warn" | "error" | "event" | "log" => {
-            (Access::BorrowVerbatim, Access::Read)
-        }
-        "json" | "span" | "trace_span" | "debug_span" | "info_span" | "warn_span"
-        | "error_span" => (Access::BorrowVerbatim, Access::BorrowVerbatim),
-        "vec" | "join" | "try_join" | "pin" => (Access::Move, Access::Move),
-        _ => (Access::Inspect, Access::Inspect),
-    }
+/// Whether this well-known macro has a format string, and borrows the values after it.
+pub fn formats(name: &str) -> bool {
+    #[rustfmt::skip]
+    const NAMES: &[&str] = &[
+        "format", "format_args", "print", "println", "eprint", "eprintln", "write", "writeln",
+        "panic", "unreachable", "todo", "unimplemented", "assert", "debug_assert",
+        "anyhow", "bail", "ensure", "eyre",
+    ];
+    NAMES.contains(&name) || (name != "json" && borrows_all(name))
+}
+
+fn borrows_all(name: &str) -> bool {
+    #[rustfmt::skip]
+    const NAMES: &[&str] = &[
+        "assert_eq", "assert_ne", "debug_assert_eq", "debug_assert_ne", "json",
+        "trace", "debug", "info", "warn", "error", "event", "log",
+        "span", "trace_span", "debug_span", "info_span", "warn_span", "error_span",
+    ];
+    NAMES.contains(&name)
+}
+
+pub fn name_of(mac: &Macro) -> String {
+    mac.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
 }
 
 impl Scan {
-    pub(super) fn invocation(&mut self, mac: &mut Macro) {
-        let name = mac.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
-        let (mut access, after_format) = habits(&name);
+    pub(super) fn invocation(&mut self, mac: &Macro) {
+        let name = name_of(mac);
         // The second argument of `matches!` is a pattern, however much it looks like an expression.
         let arguments = mac.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated);
         let Some(mut arguments) = arguments.ok().filter(|_| name != "matches") else {
-            return self.tokens(mac.tokens.clone(), access);
+            return self.tokens(mac.tokens.clone(), borrows_all(&name));
+        };
+        let mut access = match &*name {
+            "vec" | "join" | "try_join" | "pin" => Access::Move,
+            "write" | "writeln" => Access::Reach,
+            name if borrows_all(name) => Access::Borrow,
+            _ => Access::Inspect,
         };
         for argument in &mut arguments {
-            match (peel(argument), after_format) {
-                (Expr::Lit(literal), _) if matches!(literal.lit, Lit::Str(_)) => {
-                    self.format_string(&literal.to_token_stream().to_string());
-                    access = after_format;
+            if let Expr::Lit(literal) = peel(argument)
+                && matches!(literal.lit, Lit::Str(_))
+            {
+                self.format_string(&literal.to_token_stream().to_string());
+                access = if formats(&name) { Access::Borrow } else { access };
+            }
+            match argument {
+                Expr::Assign(named) if access == Access::Borrow => {
+                    self.place(&mut named.right, access)
                 }
-                (_, Access::Read | Access::BorrowVerbatim) => match argument {
-                    Expr::Assign(named) => self.place(&mut named.right, access),
-                    _ => self.place(argument, access),
-                },
                 _ => self.place(argument, access),
             }
         }
-        if self.is_unwrapping {
-            mac.tokens = arguments.into_token_stream();
-        }
     }
 
-    /// Judges each use by the tokens around it. `bare` is for a value that stands alone.
-    pub(super) fn tokens(&mut self, tokens: TokenStream, bare: Access) {
+    /// Judges each use by the tokens around it. Whatever is not plainly a borrow may be a move.
+    pub(super) fn tokens(&mut self, tokens: TokenStream, borrows_bare: bool) {
         let tokens: Vec<_> = tokens.into_iter().collect();
         let mut is_after_move = false;
         for (at, token) in tokens.iter().enumerate() {
             let (before, after) = (&tokens[..at], &tokens[at + 1..]);
-            match token {
-                TokenTree::Ident(ident) if ident == "move" => is_after_move = true,
+            is_after_move |= matches!(token, TokenTree::Ident(ident) if ident == "move");
+            self.scoped(is_after_move, |scan| match token {
                 TokenTree::Ident(ident) if !is_member(before) => {
-                    self.scoped(is_after_move, |scan| {
-                        _ = scan.note(ident, access(before, after, bare));
-                    });
+                    scan.note(ident, access(before, after, borrows_bare))
                 }
-                TokenTree::Literal(literal) => {
-                    self.scoped(is_after_move, |scan| scan.format_string(&literal.to_string()));
-                }
+                TokenTree::Literal(literal) => scan.format_string(&literal.to_string()),
                 TokenTree::Group(group) => {
-                    let bare = match (before, group.delimiter()) {
-                        ([.., TokenTree::Ident(name), bang], _) if is_punct(Some(bang), "!") => {
-                            habits(&name.to_string()).1
+                    let borrows_bare = match before {
+                        [.., TokenTree::Ident(name), bang] if is_punct(Some(bang), "!") => {
+                            name == "json"
+                                || (formats(&name.to_string())
+                                    && name != "bail"
+                                    && name != "anyhow")
                         }
-                        ([.., TokenTree::Ident(_)], Delimiter::Parenthesis)
-                            if !before.iter().any(is_pattern_start) =>
-                        {
-                            Access::Move
-                        }
-                        ([.., TokenTree::Ident(_)], _) => Access::Inspect,
-                        _ => bare,
+                        // A call or a struct literal.
+                        [.., TokenTree::Ident(_)] => false,
+                        _ => borrows_bare,
                     };
-                    self.scoped(is_after_move, |scan| scan.tokens(group.stream(), bare));
+                    scan.tokens(group.stream(), borrows_bare);
                 }
                 _ => {}
-            }
+            });
         }
     }
 
@@ -99,43 +100,32 @@ impl Scan {
         let captured: Vec<_> =
             names.filter(|name| !captures_of(&name.to_string(), literal).is_empty()).collect();
         for name in captured {
-            self.note(&name, Access::Read);
+            self.note(&name, Access::Borrow);
         }
     }
 }
 
-fn is_pattern_start(token: &TokenTree) -> bool {
-    matches!(token, TokenTree::Ident(ident) if ident == "let")
-}
-
-fn access(before: &[TokenTree], mut after: &[TokenTree], bare: Access) -> Access {
+fn access(before: &[TokenTree], mut after: &[TokenTree], borrows_bare: bool) -> Access {
     let mut is_part = false;
     while let [dot, member @ (TokenTree::Ident(_) | TokenTree::Literal(_)), rest @ ..] = after
         && is_punct(Some(dot), ".")
+        && member.to_string() != "await"
     {
-        if member.to_string() == "await" && !is_part {
-            return Access::Move;
-        }
         (is_part, after) = (true, rest);
     }
     let (previous, next) = (before.last(), after.first());
-    let is_called = matches!(next, Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Parenthesis);
     let ends = next.is_none() || is_punct(next, ",;");
     let stands_alone = ends && (previous.is_none() || is_punct(previous, ",=:"));
-    let is_label = is_punct(next, "=:") && bare == Access::BorrowVerbatim;
+    // The name in `name = value` or `name: value`, or a side of `==`.
+    let is_label_or_compared =
+        is_punct(next, "=:") || (is_punct(next, "!") && is_punct(after.get(1), "="));
+    let is_called = matches!(next, Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Parenthesis);
 
-    if is_called {
-        Access::Dot
-    } else if is_label || (ends && is_punct(previous, "%?")) {
-        Access::Read
-    } else if (ends && is_punct(previous, "&"))
-        || (stands_alone && matches!(bare, Access::Borrow | Access::BorrowVerbatim))
+    if is_label_or_compared || (ends && is_punct(previous, "&%?")) || (stands_alone && borrows_bare)
     {
-        if is_part { Access::Read } else { Access::BorrowVerbatim }
-    } else if stands_alone && (bare == Access::Read || !is_part) {
-        bare
-    } else if is_part {
-        Access::Dot
+        Access::Borrow
+    } else if is_part || is_called {
+        Access::Reach
     } else {
         Access::Inspect
     }

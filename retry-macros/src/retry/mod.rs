@@ -5,6 +5,8 @@ mod expand;
 mod function;
 mod macros;
 mod options;
+mod output;
+mod parameters;
 mod plan;
 mod receiver;
 mod usage;

@@ -90,6 +90,11 @@ impl Options {
 }
 
 impl Spec {
+    /// Whether the call keeps the value itself, with what it borrows, and not a copy.
+    pub fn is_kept(&self) -> bool {
+        matches!(self.name, "cancel" | "classify" | "on_retry")
+    }
+
     pub fn advice(&self) -> String {
         format!("write `{} = {}`", self.name, self.example)
     }
@@ -145,6 +150,12 @@ pub fn peel(mut expr: &Expr) -> &Expr {
             _ => return expr,
         }
     }
+}
+
+/// Making such a closure has no effect, so it is made only where it is called. It then borrows
+/// nothing while the body runs, and both can use `&mut self`.
+pub fn is_borrowing_closure(value: &Expr) -> bool {
+    matches!(peel(value), Expr::Closure(closure) if closure.capture.is_none())
 }
 
 fn unknown(name: &Ident) -> Error {

@@ -35,8 +35,9 @@ pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> Toke
     let codes = options
         .value("retry_codes")
         .map_or_else(|| quote!(&[]), |codes| quote_spanned!(generated_at(codes.span())=> &#codes));
-    let idempotent =
-        options.value("idempotent").map_or_else(|| quote!(None), |flag| quote!(Some(#flag)));
+    let idempotent = options
+        .value("idempotent")
+        .map_or_else(|| quote!(None), |flag| quote!(Some(#private::flag(#flag))));
     let plan = quote!({
         let #policy = #private::RetryPolicy::builder() #(#setters)*;
         #(#checks)*

@@ -1,10 +1,11 @@
 //! Renames `self`, which cannot be shadowed, so that it can be treated like any other argument.
 
-use proc_macro2::{Group, Ident, Literal, Spacing, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Literal, Spacing, Span, TokenStream, TokenTree};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, Item};
+use syn::{Expr, Item, Macro};
 
-use crate::tokens::{captures_of, is_punct};
+use super::macros::{formats, name_of};
+use crate::tokens::{captures_of, is_member, is_punct};
 
 /// The name that `#[async_trait]` gives it too. It keeps the span, and so the hygiene, of `self`.
 pub fn renamed(span: Span) -> Ident {
@@ -31,14 +32,18 @@ impl VisitMut for RenameSelf {
         }
     }
 
+    fn visit_macro_mut(&mut self, mac: &mut Macro) {
+        mac.tokens = rename_in(mac.tokens.clone(), formats(&name_of(mac)));
+    }
+
     fn visit_token_stream_mut(&mut self, tokens: &mut TokenStream) {
-        *tokens = rename_in(tokens.clone());
+        *tokens = rename_in(tokens.clone(), false);
     }
 
     fn visit_attribute_mut(&mut self, _: &mut syn::Attribute) {}
 }
 
-fn rename_in(tokens: TokenStream) -> TokenStream {
+fn rename_in(tokens: TokenStream, has_format_string: bool) -> TokenStream {
     let tokens: Vec<_> = tokens.into_iter().collect();
     let mut is_in_method = false;
     let rename = |(at, token): (usize, &TokenTree)| match token {
@@ -50,15 +55,18 @@ fn rename_in(tokens: TokenStream) -> TokenStream {
             token.clone()
         }
         TokenTree::Group(group) if is_in_method => {
-            is_in_method = group.delimiter() != proc_macro2::Delimiter::Brace;
+            is_in_method = group.delimiter() != Delimiter::Brace;
             token.clone()
         }
+        // The list of a `use path::{self}`.
+        TokenTree::Group(_) if is_member(&tokens[..at]) => token.clone(),
         TokenTree::Group(group) => {
-            let mut renamed = Group::new(group.delimiter(), rename_in(group.stream()));
+            let is_format = matches!(&tokens[..at], [.., name, bang] if is_punct(Some(bang), "!") && formats(&name.to_string()));
+            let mut renamed = Group::new(group.delimiter(), rename_in(group.stream(), is_format));
             renamed.set_span(group.span());
             renamed.into()
         }
-        TokenTree::Literal(literal) => rename_captures(literal).into(),
+        TokenTree::Literal(literal) if has_format_string => rename_captures(literal).into(),
         _ => token.clone(),
     };
     tokens.iter().enumerate().map(rename).collect()

@@ -2,22 +2,15 @@
 
 use proc_macro2::{Span, TokenStream};
 use syn::visit_mut::{self, VisitMut};
-use syn::{BinOp, Block, Expr, Ident, Item, Macro, Pat, PatIdent, Stmt, UnOp, parse_quote_spanned};
-
-use crate::tokens::generated_at;
+use syn::{BinOp, Block, Expr, Ident, Item, Macro, Pat, PatIdent, Stmt, UnOp};
 
 /// What one place in the body does with an argument.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// Formats it, or borrows a part of it.
-    Read,
-    /// Borrows it whole, in an expression that can be rewritten.
     Borrow,
-    /// Borrows it whole, inside a macro.
-    BorrowVerbatim,
     /// Calls it or a method of it, or takes or changes a part of it.
-    Dot,
-    /// Matches on it, dereferences it or hands it to an unknown macro.
+    Reach,
+    /// Matches on it, assigns to it or hands it to an unknown macro.
     Inspect,
     Move,
 }
@@ -27,11 +20,10 @@ pub enum Access {
 pub struct Usage {
     pub is_used: bool,
     pub may_move: bool,
+    /// Where it is first moved for certain.
     pub moved_at: Option<Span>,
+    pub is_inspected: bool,
     pub is_in_move_closure: bool,
-    pub is_borrowed: bool,
-    /// Some use needs the argument's own type or a reference to it, not a wrapper.
-    pub needs_whole: bool,
 }
 
 pub struct Scan {
@@ -39,19 +31,14 @@ pub struct Scan {
     /// Locals in scope, which hide arguments of the same name.
     locals: Vec<Ident>,
     is_in_move: bool,
-    pub(super) is_unwrapping: bool,
 }
 
-/// How the body uses each of `names`.
-pub fn of(names: impl Iterator<Item = Ident>, body: &mut Block) -> Vec<Usage> {
-    let mut scan = Scan::new(names, false);
-    scan.visit_block_mut(body);
+/// How the code that `visit` walks uses each of `names`.
+pub fn of(names: impl Iterator<Item = Ident>, visit: impl FnOnce(&mut Scan)) -> Vec<Usage> {
+    let tracked = names.map(|name| (name, Usage::default())).collect();
+    let mut scan = Scan { tracked, locals: Vec::new(), is_in_move: false };
+    visit(&mut scan);
     scan.tracked.into_iter().map(|(_, usage)| usage).collect()
-}
-
-/// Makes `&name` a reference to the argument itself, even if the attempt holds it in a wrapper.
-pub fn unwrap_borrows(names: impl Iterator<Item = Ident>, body: &mut Block) {
-    Scan::new(names, true).visit_block_mut(body);
 }
 
 /// The variables that a pattern binds.
@@ -71,62 +58,45 @@ pub fn bindings(pat: &mut Pat, each: impl FnMut(&mut PatIdent)) {
 }
 
 impl Scan {
-    fn new(names: impl Iterator<Item = Ident>, is_unwrapping: bool) -> Self {
-        let tracked = names.map(|name| (name, Usage::default())).collect();
-        Self { tracked, locals: Vec::new(), is_in_move: false, is_unwrapping }
-    }
-
-    /// Says whether `name` is an argument.
-    pub(super) fn note(&mut self, name: &Ident, access: Access) -> bool {
-        let mut is_argument = false;
+    pub(super) fn note(&mut self, name: &Ident, access: Access) {
+        if self.locals.contains(name) {
+            return;
+        }
         for (_, usage) in self.tracked.iter_mut().filter(|(tracked, _)| tracked == name) {
-            if self.locals.contains(name) {
-                break;
-            }
-            is_argument = true;
             usage.is_used = true;
+            usage.may_move |= self.is_in_move || access != Access::Borrow;
+            usage.is_inspected |= access == Access::Inspect;
             usage.is_in_move_closure |= self.is_in_move;
-            usage.may_move |=
-                self.is_in_move || matches!(access, Access::Dot | Access::Inspect | Access::Move);
-            usage.is_borrowed |= access == Access::Borrow;
-            usage.needs_whole |= matches!(access, Access::BorrowVerbatim | Access::Inspect);
             if access == Access::Move {
                 usage.moved_at.get_or_insert(name.span());
             }
         }
-        is_argument
     }
 
     /// Visits an expression that may name an argument or a part of one.
-    pub(super) fn place(&mut self, expr: &mut Expr, access: Access) {
-        let only_reads = matches!(access, Access::Read | Access::Borrow | Access::BorrowVerbatim);
-        let of_part = if only_reads { Access::Read } else { Access::Dot };
+    pub fn place(&mut self, expr: &mut Expr, access: Access) {
+        let unless_borrowed = |otherwise| if access == Access::Borrow { access } else { otherwise };
         match expr {
             Expr::Path(path) => {
-                let Some(name) = path.path.get_ident().filter(|_| path.qself.is_none()) else {
-                    return;
-                };
-                if self.note(name, access) && self.is_unwrapping && access == Access::Borrow {
-                    *expr =
-                        parse_quote_spanned!(generated_at(name.span())=> *(&#name).__ksef_unwrap());
+                if let Some(name) = path.path.get_ident().filter(|_| path.qself.is_none()) {
+                    self.note(name, access);
                 }
             }
             Expr::Paren(paren) => self.place(&mut paren.expr, access),
             Expr::Group(group) => self.place(&mut group.expr, access),
-            Expr::Field(field) => self.place(&mut field.base, of_part),
+            Expr::Field(field) => self.place(&mut field.base, unless_borrowed(Access::Reach)),
             Expr::Index(index) => {
                 // Nothing can be moved out through an index.
-                self.place(
-                    &mut index.expr,
-                    if access == Access::Move { Access::Read } else { of_part },
-                );
+                let access = if access == Access::Move {
+                    Access::Borrow
+                } else {
+                    unless_borrowed(Access::Reach)
+                };
+                self.place(&mut index.expr, access);
                 self.visit_expr_mut(&mut index.index);
             }
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
-                self.place(
-                    &mut unary.expr,
-                    if only_reads { Access::Borrow } else { Access::Inspect },
-                );
+                self.place(&mut unary.expr, unless_borrowed(Access::Reach));
             }
             _ => self.operation(expr),
         }
@@ -139,11 +109,14 @@ impl Scan {
             }
             Expr::Reference(reference) => self.place(&mut reference.expr, Access::Inspect),
             Expr::MethodCall(call) => {
-                self.place(&mut call.receiver, Access::Dot);
+                self.place(
+                    &mut call.receiver,
+                    if call.method == "into" { Access::Move } else { Access::Reach },
+                );
                 call.args.iter_mut().for_each(|arg| self.visit_expr_mut(arg));
             }
             Expr::Call(call) => {
-                self.place(&mut call.func, Access::Dot);
+                self.place(&mut call.func, Access::Reach);
                 call.args.iter_mut().for_each(|arg| self.visit_expr_mut(arg));
             }
             Expr::Assign(assign) => {
@@ -252,7 +225,7 @@ impl VisitMut for Scan {
             // A pattern that takes a value apart may leave it where it is.
             let access = match pat {
                 Pat::Ident(binding) if binding.by_ref.is_none() => Access::Move,
-                Pat::Wild(_) => Access::Read,
+                Pat::Wild(_) => Access::Borrow,
                 _ => Access::Inspect,
             };
             self.place(&mut init.expr, access);
@@ -275,7 +248,7 @@ impl VisitMut for Scan {
     }
 
     fn visit_token_stream_mut(&mut self, tokens: &mut TokenStream) {
-        self.tokens(tokens.clone(), Access::Inspect);
+        self.tokens(tokens.clone(), false);
     }
 
     fn visit_attribute_mut(&mut self, _: &mut syn::Attribute) {}

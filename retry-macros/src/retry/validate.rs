@@ -1,10 +1,11 @@
-//! The mistakes in options that can be seen in the tokens. The rules for values are the runtime's,
+//! The mistakes that can be seen in the tokens. The rules for values are the runtime's,
 //! and the compiler applies them to literals and constants alike; see `plan.rs`.
 
 use quote::quote;
-use syn::{Error, Expr, FnArg, Lit, Result, Signature, UnOp};
+use syn::{Error, Expr, FnArg, Ident, Lit, Result, Signature, Type, UnOp};
 
 use super::options::{Given, Kind, Options, peel};
+use super::parameters::is_primitive;
 use crate::tokens::free_idents;
 
 pub fn options(options: &Options, sig: &Signature) -> Result<()> {
@@ -13,6 +14,27 @@ pub fn options(options: &Options, sig: &Signature) -> Result<()> {
         is_constant(given, sig)?;
     }
     exclusions(options)
+}
+
+/// Rejects the types that are plainly not a `Result`. An alias may be one; the compiler decides.
+pub fn output(ty: &Type) -> Result<()> {
+    let is_other = |name: &Ident| {
+        is_primitive(name) || ["Option", "Vec", "String", "Box"].iter().any(|other| name == other)
+    };
+    match ty {
+        Type::Group(group) => output(&group.elem),
+        Type::Paren(paren) => output(&paren.elem),
+        Type::Path(path)
+            if !path.path.segments.last().is_some_and(|last| is_other(&last.ident)) =>
+        {
+            Ok(())
+        }
+        Type::Macro(_) => Ok(()),
+        _ => {
+            let message = "`#[ksef_retry]` needs a function that returns a `Result`; write `Result<_, KsefApiError>`, so that a failure can be seen and retried";
+            Err(Error::new_spanned(ty, message))
+        }
+    }
 }
 
 fn form(Given { spec, name, value }: &Given) -> Result<()> {

@@ -1,43 +1,28 @@
-//! Gives each attempt its owned arguments: reborrowed, cloned or lent, by what the type allows.
+//! Gives each attempt its owned arguments, by what their types allow.
 //!
-//! `probe(&arg).way()` picks the way through `Deref` layers, as in `known.rs`. The macro then
-//! calls the method for what the body does with the argument:
-//!
-//! - `moved`, `changed`: it needs a value of its own.
-//! - `dotted`: it only reaches into it, with `.` or a call.
-//! - `whole`: it also matches on it or takes its address, so no wrapper will do.
-//! - `shared`, `shared_owned`: an option borrows it for the whole call.
+//! `probe(&arg).way()` picks the way through `Deref` layers, as in `known.rs`.
 
-use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 use std::pin::Pin;
 
 pub struct IfUniqueBorrow<T>(IfClone<T>);
-pub struct IfClone<T>(IfIterator<T>);
-pub struct IfIterator<T>(PhantomData<fn(T)>);
+pub struct IfClone<T>(PhantomData<fn(T)>);
 pub struct Otherwise;
 
-#[inline]
 pub fn probe<T>(_: &T) -> IfUniqueBorrow<T> {
-    IfUniqueBorrow(IfClone(IfIterator(PhantomData)))
+    IfUniqueBorrow(IfClone(PhantomData))
 }
 
 impl<T: UniqueBorrow> IfUniqueBorrow<T> {
-    pub fn way(&self) -> Reborrow {
-        Reborrow
+    pub fn way(&self) -> Lend<true> {
+        Lend
     }
 }
 
 impl<T: Clone> IfClone<T> {
     pub fn way(&self) -> Duplicate {
         Duplicate
-    }
-}
-
-impl<T: Iterator> IfIterator<T> {
-    pub fn way(&self) -> Lend<true> {
-        Lend
     }
 }
 
@@ -56,14 +41,6 @@ impl<T> Deref for IfUniqueBorrow<T> {
 }
 
 impl<T> Deref for IfClone<T> {
-    type Target = IfIterator<T>;
-
-    fn deref(&self) -> &IfIterator<T> {
-        &self.0
-    }
-}
-
-impl<T> Deref for IfIterator<T> {
     type Target = Otherwise;
 
     fn deref(&self) -> &Otherwise {
@@ -71,77 +48,81 @@ impl<T> Deref for IfIterator<T> {
     }
 }
 
-pub struct Reborrow;
 pub struct Duplicate;
-pub struct Lend<const IS_ITERATOR: bool>;
-
-/// A type that can be reborrowed or cloned is, whatever the body does with it.
-macro_rules! for_any_use {
-    ($($method:ident)*) => {$(
-        impl Reborrow {
-            pub fn $method<T: UniqueBorrow>(self, argument: &mut T) -> T::Short<'_> {
-                argument.reborrow()
-            }
-        }
-
-        impl Duplicate {
-            pub fn $method<T: Clone>(self, argument: &mut T) -> T {
-                argument.clone()
-            }
-        }
-    )*};
-}
-for_any_use!(moved changed dotted whole);
-
-impl Reborrow {
-    pub fn shared<T>(self, argument: &T) -> &T {
-        argument
-    }
-}
+pub struct Lend<const IS_UNIQUE_BORROW: bool>;
 
 impl Duplicate {
-    pub fn shared<T: Clone>(self, argument: &T) -> T {
+    pub fn spare<T: Clone>(self, argument: &T) -> Spare<T> {
+        Spare(argument.clone())
+    }
+
+    /// A handle that outlives an option's use of the argument.
+    pub fn share<T: Clone>(self, argument: &T) -> T {
         argument.clone()
     }
 
-    pub fn shared_owned<T: Clone>(self, argument: &T) -> T {
+    /// A value for one attempt to move or change.
+    pub fn own<T: Clone>(self, argument: &mut T) -> T {
         argument.clone()
     }
 }
 
-impl<const IS_ITERATOR: bool> Lend<IS_ITERATOR> {
-    pub fn moved<T: CloneToMove>(self, argument: &mut T) -> T {
-        argument.duplicate()
+impl<const IS_UNIQUE_BORROW: bool> Lend<IS_UNIQUE_BORROW> {
+    pub fn spare<T>(self, _: &T) -> NoSpare {
+        NoSpare
     }
 
-    pub fn changed<T: CloneToChange>(self, argument: &mut T) -> T {
-        argument.duplicate()
-    }
-
-    pub fn dotted<T>(self, argument: &mut T) -> NotClone<'_, T> {
-        NotClone(argument)
-    }
-
-    pub fn shared<T>(self, argument: &T) -> &T {
-        argument
-    }
-
-    pub fn shared_owned<T: CloneToMove>(self, argument: &T) -> T {
-        argument.duplicate()
-    }
-}
-
-impl Lend<false> {
-    pub fn whole<T>(self, argument: &mut T) -> &mut T {
+    pub fn share<T>(self, argument: &T) -> &T {
         argument
     }
 }
 
 impl Lend<true> {
-    pub fn whole<T>(self, argument: &mut T) -> NotClone<'_, T> {
-        NotClone(argument)
+    pub fn own<T: UniqueBorrow>(self, argument: &mut T) -> T::Short<'_> {
+        argument.reborrow()
     }
 }
+
+impl Lend<false> {
+    pub fn own<T: CloneToMove>(self, argument: &mut T) -> T {
+        argument.duplicate()
+    }
+}
+
+/// The body uses the argument itself, and this puts it back before the next attempt:
+///
+/// ```text
+/// match spare.fresh() { Some(fresh) => arg = fresh, None => spare.keep() }
+/// ```
+///
+/// Here `keep` does not return, so the borrow checker sees the argument refilled and lets the body
+/// move it. For `NoSpare` it does return, and any move is an error, however well it is hidden.
+pub struct Spare<T>(T);
+pub struct NoSpare;
+
+impl<T: Clone> Spare<T> {
+    pub fn fresh(&self) -> Option<T> {
+        Some(self.0.clone())
+    }
+
+    pub fn keep(&self) -> ! {
+        unreachable!("`fresh` gave a value")
+    }
+}
+
+impl NoSpare {
+    pub fn fresh<T>(&self) -> Option<T> {
+        None
+    }
+
+    pub fn keep(&self) {}
+}
+
+/// Refuses, in the library's own words, a type that the body plainly needs a copy of.
+pub fn moved<T: CloneToMove>(_: &T) {}
+
+/// As `moved`.
+pub fn changed<T: CloneToChange>(_: &T) {}
 
 pub trait UniqueBorrow {
     type Short<'a>
@@ -198,9 +179,7 @@ pub trait CloneToMove: Sized {
     label = "a retry would see the last attempt's changes",
     note = "make the type `Clone`, or take it as `&mut` if changes are meant to carry over"
 )]
-pub trait CloneToChange: Sized {
-    fn duplicate(&self) -> Self;
-}
+pub trait CloneToChange {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Clone> CloneToMove for T {
@@ -210,54 +189,4 @@ impl<T: Clone> CloneToMove for T {
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Clone> CloneToChange for T {
-    fn duplicate(&self) -> Self {
-        self.clone()
-    }
-}
-
-/// A `&mut T` without that type's own impls. With a bare `&mut`, `items.collect()` would compile,
-/// and the next attempt would find the iterator or stream used up. Its name shows in the error.
-pub struct NotClone<'a, T>(&'a mut T);
-
-/// Takes `&arg` back to the argument's own type. For `NotClone`, the inherent method wins.
-pub trait Unwrap {
-    #[inline]
-    fn __ksef_unwrap(&self) -> &Self {
-        self
-    }
-}
-
-impl<T> Unwrap for T {}
-
-impl<T> NotClone<'_, T> {
-    #[inline]
-    pub fn __ksef_unwrap(&self) -> &T {
-        self.0
-    }
-}
-
-impl<T> Deref for NotClone<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.0
-    }
-}
-
-impl<T> DerefMut for NotClone<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        self.0
-    }
-}
-
-macro_rules! forward_formats {
-    ($($format:ident)*) => {$(
-        impl<T: fmt::$format> fmt::$format for NotClone<'_, T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                T::fmt(self, f)
-            }
-        }
-    )*};
-}
-forward_formats!(Debug Display LowerHex UpperHex Binary Octal LowerExp UpperExp Pointer);
+impl<T: Clone> CloneToChange for T {}

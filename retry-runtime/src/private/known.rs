@@ -23,15 +23,21 @@ pub fn known<E>(error: &E) -> ByTrait<'_, E, ByChain<'_, E>> {
     ByTrait(error, ByChain(error))
 }
 
+/// Answers by the source chain.
+pub fn sources<E>(error: &E) -> ByChain<'_, E> {
+    ByChain(error)
+}
+
 impl<E: Classify + ?Sized, Next> ByTrait<'_, E, Next> {
     pub fn failure(&self) -> Option<Failure> {
         Some(self.0.classify())
     }
 }
 
-impl<E: Error + 'static> ByChain<'_, E> {
+// Not `'static`, which method lookup would take on trust; so the search starts at the source.
+impl<E: Error> ByChain<'_, E> {
     pub fn failure(&self) -> Option<Failure> {
-        transport::search(self.0)
+        transport::search(self.0.source()?)
     }
 }
 
@@ -57,13 +63,8 @@ impl<E> Deref for ByChain<'_, E> {
     }
 }
 
-/// The verdict of `classify = ...`.
-pub fn overrule<E>(
-    error: &E,
-    known: Option<Failure>,
-    classify: impl FnOnce(&E) -> Failure,
-) -> Failure {
-    classify(error).informed_by(known)
+pub fn inform(verdict: Failure, known: Option<Failure>) -> Failure {
+    verdict.informed_by(known)
 }
 
 /// The verdict of `#[retry(transient)]` or `#[retry(permanent)]`.

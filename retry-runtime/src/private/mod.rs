@@ -3,16 +3,17 @@
 #![allow(clippy::must_use_candidate, clippy::unnecessary_wraps, clippy::unused_self)]
 
 mod argument;
-mod cancel;
+mod hooks;
 mod known;
 
-pub use argument::{NotClone, Unwrap, probe};
-pub use cancel::cancellation;
-pub use known::{classified, known, overrule, with_transience};
+pub use argument::{changed, moved, probe};
+pub use hooks::{Hooks, cancellation};
+pub use known::{classified, inform, known, sources, with_transience};
 
 pub use crate::call::{ControlledCall, Fallible, PlainCall, Plan, Undeclared};
 pub use crate::policy::Setting;
 pub use crate::telemetry::Name;
+pub use crate::transport::recognise;
 pub use crate::{Classify, Failure, RetryPolicy};
 
 use crate::{KsefApiError, Retry};
@@ -22,14 +23,10 @@ pub fn never<T>() -> T {
     unreachable!()
 }
 
-/// Gives a closure the types of its parameters.
-pub fn classifier<R: Fallible, F: Fn(&R::Error) -> Failure>(classify: F) -> F {
-    classify
-}
-
-/// Gives a closure the types of its parameters.
-pub fn observer<R: Fallible, F: FnMut(&R::Error, &Retry)>(on_retry: F) -> F {
-    on_retry
+/// Gives each use of `idempotent` the same error if it is not a `bool`, so that it shows once.
+#[inline]
+pub const fn flag(flag: bool) -> bool {
+    flag
 }
 
 // These two take the whole return type, so that an error underlines that.

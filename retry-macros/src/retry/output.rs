@@ -1,0 +1,48 @@
+//! The function's return type, as generated code can spell it.
+
+use syn::visit_mut::{self, VisitMut};
+use syn::{AngleBracketedGenericArguments, GenericArgument, Type, parse_quote};
+
+use crate::tokens::free_idents;
+
+/// With `_` for each `impl Trait`.
+pub fn inferred(output: &Type) -> Type {
+    let mut output = output.clone();
+    EraseImplTrait.visit_type_mut(&mut output);
+    output
+}
+
+/// For where only its error matters, and nothing could infer an `impl Trait` value.
+pub fn with_known_value(output: &Type) -> Type {
+    struct ReplaceValue;
+
+    impl VisitMut for ReplaceValue {
+        fn visit_angle_bracketed_generic_arguments_mut(
+            &mut self,
+            list: &mut AngleBracketedGenericArguments,
+        ) {
+            let value =
+                list.args.iter_mut().find(|argument| matches!(argument, GenericArgument::Type(_)));
+            if let Some(value) =
+                value.filter(|value| free_idents(value).iter().any(|ident| ident == "impl"))
+            {
+                *value = parse_quote!(());
+            }
+        }
+    }
+
+    let mut output = output.clone();
+    ReplaceValue.visit_type_mut(&mut output);
+    inferred(&output)
+}
+
+struct EraseImplTrait;
+
+impl VisitMut for EraseImplTrait {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) => *ty = parse_quote!(_),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}

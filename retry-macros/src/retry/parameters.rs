@@ -1,0 +1,197 @@
+//! The variables that a function's parameters bind, and what their types look like.
+
+use proc_macro2::TokenTree;
+use syn::{Attribute, FnArg, Ident, Lifetime, Local, Pat, ReceiverKind, Signature, Token, Type};
+
+use super::function::Body;
+use super::usage::bindings;
+use crate::tokens::{flatten, free_idents, is_punct};
+
+pub struct Parameter {
+    pub name: Ident,
+    pub cfgs: Vec<Attribute>,
+    pub declared_mut: Option<Token![mut]>,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// A shared reference or a primitive.
+    Copy,
+    Unique {
+        result_borrows: Borrows,
+    },
+    Owned {
+        /// So it could be an alias of `&mut T`.
+        has_lifetime: bool,
+        /// `Pin<&mut T>` or `Option<&mut T>`.
+        wraps_unique: bool,
+    },
+    /// Bound by a pattern through a reference, where writing `mut` would change the binding's type.
+    Matched,
+}
+
+/// Whether the function's result can borrow from an argument.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Borrows {
+    No,
+    /// Through `impl Trait`, or a `Cow` with its lifetime left out.
+    Perhaps,
+    Yes,
+}
+
+const PLAINLY_OWNED: Kind = Kind::Owned { has_lifetime: false, wraps_unique: false };
+
+impl Parameter {
+    pub fn is_owned(&self) -> bool {
+        matches!(self.kind, Kind::Owned { .. } | Kind::Matched)
+    }
+}
+
+pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
+    let borrows_self =
+        sig.receiver().is_some_and(|receiver| matches!(receiver.kind, ReceiverKind::Reference(..)));
+    let output = flatten(&body.output);
+    let mut parameters = Vec::new();
+
+    for input in &mut sig.inputs {
+        match input {
+            FnArg::Receiver(receiver) => {
+                let kind = match &receiver.kind {
+                    ReceiverKind::Reference(_, _, None) => Kind::Copy,
+                    ReceiverKind::Reference(_, lifetime, Some(_)) => {
+                        unique(&output, lifetime.as_ref(), true)
+                    }
+                    ReceiverKind::Typed(_, ty) => kind_of(ty, &output, true),
+                    _ => PLAINLY_OWNED,
+                };
+                let (mut name, mut declared_mut) =
+                    (receiver.self_token.into(), receiver.mutability);
+                if let Some(pat) = rebinding_of(&name, &mut body.rebindings) {
+                    bindings(pat, |it| (name, declared_mut) = (it.ident.clone(), it.mutability));
+                }
+                let declared_mut = declared_mut.filter(|_| !borrows_self);
+                parameters.push(Parameter { name, cfgs: Vec::new(), declared_mut, kind });
+            }
+            FnArg::Typed(typed) => {
+                let rebinding = match &*typed.pat {
+                    Pat::Ident(outer) => rebinding_of(&outer.ident, &mut body.rebindings),
+                    _ => None,
+                };
+                let pat = rebinding.unwrap_or(&mut typed.pat);
+                let kind = match pat {
+                    Pat::Ident(_) => kind_of(&typed.ty, &output, !borrows_self),
+                    _ if has_punct(&typed.ty, "&") => Kind::Matched,
+                    _ => PLAINLY_OWNED,
+                };
+                let cfgs: Vec<_> = typed
+                    .attrs
+                    .iter()
+                    .filter(|attr| attr.path().is_ident("cfg"))
+                    .cloned()
+                    .collect();
+                bindings(pat, |binding| {
+                    let (kind, declared_mut) = match binding.by_ref {
+                        Some(_) => (Kind::Matched, None),
+                        None => (kind, binding.mutability),
+                    };
+                    parameters.push(Parameter {
+                        name: binding.ident.clone(),
+                        cfgs: cfgs.clone(),
+                        declared_mut,
+                        kind,
+                    });
+                });
+            }
+        }
+    }
+    parameters
+}
+
+/// The pattern into which `#[async_trait]` has moved a parameter.
+fn rebinding_of<'a>(name: &Ident, rebindings: &'a mut [&mut Local]) -> Option<&'a mut Pat> {
+    let takes_it = |local: &Local| {
+        local.init.as_ref().is_some_and(|init| free_idents(&init.expr).contains(name))
+    };
+    rebindings.iter_mut().find(|local| takes_it(local)).map(|local| &mut local.pat)
+}
+
+fn has_punct(ty: &Type, chars: &str) -> bool {
+    flatten(ty).iter().any(|token| is_punct(Some(token), chars))
+}
+
+pub fn is_primitive(name: &Ident) -> bool {
+    let name = name.to_string();
+    let width = name.strip_prefix(['i', 'u', 'f']);
+    matches!(&*name, "bool" | "char")
+        || matches!(width, Some("8" | "16" | "32" | "64" | "128" | "size"))
+}
+
+/// `takes_elided` says whether a lifetime left out of the result could be this argument's.
+fn kind_of(ty: &Type, output: &[TokenTree], takes_elided: bool) -> Kind {
+    match ty {
+        Type::Group(group) => kind_of(&group.elem, output, takes_elided),
+        Type::Reference(reference) if reference.mutability.is_some() => {
+            unique(output, reference.lifetime.as_ref(), takes_elided)
+        }
+        Type::Reference(_) => Kind::Copy,
+        Type::Path(path) if path.path.get_ident().is_some_and(is_primitive) => Kind::Copy,
+        _ => {
+            let is_wrapper = |name: &Ident| name == "Pin" || name == "Option";
+            let wraps_unique = matches!(ty, Type::Path(path) if path.path.segments.last().is_some_and(|last| {
+                is_wrapper(&last.ident)
+                    && is_punct(flatten(&last.arguments).get(1), "&")
+                    && free_idents(&last.arguments).iter().any(|ident| ident == "mut")
+            }));
+            Kind::Owned { has_lifetime: has_punct(ty, "'"), wraps_unique }
+        }
+    }
+}
+
+fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool) -> Kind {
+    let mut result_borrows = Borrows::No;
+    for (at, token) in output.iter().enumerate() {
+        let next = output.get(at + 1).map(ToString::to_string).unwrap_or_default();
+        let is_own = lifetime.is_some_and(|lifetime| lifetime.ident == next);
+        let found = match (&*token.to_string(), &*next) {
+            ("'", _) if is_own => Borrows::Yes,
+            ("'", "_") if takes_elided => Borrows::Yes,
+            ("&", next) if takes_elided && next != "'" => Borrows::Yes,
+            ("Cow", _) if takes_elided && !is_punct(output.get(at + 2), "'") => Borrows::Perhaps,
+            ("impl", _) => Borrows::Perhaps,
+            _ => continue,
+        };
+        if result_borrows != Borrows::Yes {
+            result_borrows = found;
+        }
+    }
+    Kind::Unique { result_borrows }
+}
+
+/// Adds or removes `mut` where `name` is bound. Callers and docs do not see the difference.
+pub fn set_mut(sig: &mut Signature, rebindings: &mut [&mut Local], name: &Ident, is_mut: bool) {
+    // With the name's own span: `#[instrument]` takes the hygiene of `self` from the first token.
+    let adjust = |old: &mut Option<Token![mut]>| {
+        *old = is_mut.then(|| old.unwrap_or(Token![mut](name.span())))
+    };
+    let set = |pat: &mut Pat| {
+        let mut found = false;
+        bindings(pat, |binding| {
+            if binding.ident == *name && binding.by_ref.is_none() {
+                adjust(&mut binding.mutability);
+                found = true;
+            }
+        });
+        found
+    };
+    if rebindings.iter_mut().any(|local| set(&mut local.pat)) {
+        return;
+    }
+    for input in &mut sig.inputs {
+        match input {
+            FnArg::Receiver(receiver) if name == "self" => adjust(&mut receiver.mutability),
+            FnArg::Receiver(_) => {}
+            FnArg::Typed(typed) => _ = set(&mut typed.pat),
+        }
+    }
+}
