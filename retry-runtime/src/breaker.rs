@@ -1,5 +1,6 @@
 //! A circuit breaker: stops calls to a service that is down, and finds out when it is back.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -12,6 +13,15 @@ use crate::failure::Failure;
 use crate::policy::LONGEST_BLOCK;
 use crate::sync::lock;
 use crate::telemetry::{Name, events, metrics};
+
+/// What to tell callers while a probe is out, since it may be back at any moment.
+const PROBE_RETRY_AFTER: Duration = Duration::from_secs(1);
+
+thread_local! {
+    /// The probes that are being polled, by breaker and epoch. A call inside a probe is part of it;
+    /// were it refused, a breaker on two nested calls could never close.
+    static PROBES: RefCell<Vec<(usize, u64)>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Fails calls at once while a service is down. Clones share the state.
 ///
@@ -120,7 +130,7 @@ impl Breaker {
 
     /// For how much longer calls are refused.
     pub(crate) fn refusing_for(&self) -> Option<Duration> {
-        self.circuit().refusing_for()
+        self.circuit().refusing_for(self.id())
     }
 
     /// For how much longer calls are refused whatever a probe finds.
@@ -131,15 +141,23 @@ impl Breaker {
     /// Lets an attempt through, or says how long to stay away.
     pub(crate) fn enter(&self) -> Result<Pass, Duration> {
         let mut circuit = self.circuit();
-        if let Some(wait) = circuit.refusing_for() {
+        if let Some(wait) = circuit.refusing_for(self.id()) {
             return Err(wait);
         }
-        let is_probe = circuit.open_until.is_some();
-        if is_probe {
-            circuit.probe_until = Some(Instant::now() + circuit.open_for);
-            circuit.epoch += 1;
-        }
-        Ok(Pass { breaker: self.clone(), epoch: circuit.epoch, is_probe })
+        let role = match circuit.open_until {
+            None => Role::Ordinary,
+            Some(_) if circuit.is_inside_probe(self.id()) => Role::PartOfProbe,
+            Some(_) => {
+                circuit.probe_until = Some(Instant::now() + circuit.open_for);
+                circuit.epoch += 1;
+                Role::Probe
+            }
+        };
+        Ok(Pass { breaker: self.clone(), epoch: circuit.epoch, role })
+    }
+
+    fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     fn circuit(&self) -> MutexGuard<'_, Circuit> {
@@ -170,8 +188,15 @@ impl BreakerState {
 }
 
 impl Circuit {
-    fn refusing_for(&self) -> Option<Duration> {
-        self.open_until.max(self.probe_until).and_then(time_until)
+    fn refusing_for(&self, breaker: usize) -> Option<Duration> {
+        time_until(self.open_until?).or_else(|| {
+            let probing = self.probe_until.filter(|_| !self.is_inside_probe(breaker))?;
+            Some(time_until(probing)?.min(PROBE_RETRY_AFTER))
+        })
+    }
+
+    fn is_inside_probe(&self, breaker: usize) -> bool {
+        PROBES.with_borrow(|probes| probes.contains(&(breaker, self.epoch)))
     }
 }
 
@@ -183,22 +208,47 @@ fn time_until(instant: Instant) -> Option<Duration> {
 pub(crate) struct Pass {
     breaker: Breaker,
     epoch: u64,
-    is_probe: bool,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Ordinary,
+    Probe,
+    PartOfProbe,
 }
 
 impl Pass {
+    /// Marks the calls that are polled while the guard lives as part of this probe, if it is one.
+    pub(crate) fn enclose(&self) -> Option<impl Drop + use<>> {
+        struct Enclosing;
+
+        impl Drop for Enclosing {
+            fn drop(&mut self) {
+                PROBES.with_borrow_mut(Vec::pop);
+            }
+        }
+
+        (self.role == Role::Probe).then(|| {
+            PROBES.with_borrow_mut(|probes| probes.push((self.breaker.id(), self.epoch)));
+            Enclosing
+        })
+    }
+
     pub(crate) fn report(self, failure: Option<&Failure>) {
-        let is_down = match failure {
-            None => false,
-            Some(failure) => match shows_outage(failure) {
-                Some(is_down) => is_down,
-                None => return,
-            },
+        let Some(is_down) = failure.map_or(Some(false), shows_outage) else {
+            return;
         };
+        if let Some(origin) = failure.and_then(|failure| failure.origin.as_ref()) {
+            let id = Some(self.breaker.id());
+            if std::mem::replace(&mut origin.history().reported_to, id) == id {
+                return;
+            }
+        }
         let mut circuit = self.breaker.circuit();
         let was_open = circuit.open_until.is_some();
         // A slow probe that has made way still proves that the service answers.
-        let proves_recovery = self.is_probe && was_open && !is_down;
+        let proves_recovery = self.role != Role::Ordinary && was_open && !is_down;
         if circuit.epoch != self.epoch && !proves_recovery {
             return;
         }
@@ -225,7 +275,7 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        if self.is_probe {
+        if self.role == Role::Probe {
             let mut circuit = self.breaker.circuit();
             if circuit.epoch == self.epoch {
                 circuit.probe_until = None;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::OnceCell;
 
+use crate::call::deadline;
 use crate::error::KsefApiError;
 use crate::sync::lock;
 
@@ -68,7 +69,8 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         Fut: Future<Output = Result<T, E>>,
     {
         let seat = self.board(key);
-        seat.result.get_or_init(work).await.clone()
+        // Other callers may have more time. If this one runs out, it is dropped and they take over.
+        seat.result.get_or_init(|| deadline::unbounded(work())).await.clone()
     }
 
     fn board(&self, key: K) -> Seat<'_, K, T, E> {

@@ -46,6 +46,7 @@
 pub mod __private;
 
 mod coalescer;
+mod function;
 mod polling;
 
 mod transport;
@@ -71,10 +72,11 @@ mod text;
 pub use retry_macros::{Classify, ksef_retry};
 
 pub use breaker::{Breaker, BreakerState};
-pub use call::{Retry, WithHttpRetry, with_http_retry};
+pub use call::Retry;
 pub use coalescer::Coalescer;
 pub use error::{ErrorKind, KsefApiError};
 pub use failure::{Classify, Failure};
+pub use function::{WithHttpRetry, with_http_retry};
 pub use ksef::{ContextLimiters, Group, KsefLimiters, RateLimits};
 #[cfg(feature = "http")]
 pub use ksef::{KsefStatus, Operation};

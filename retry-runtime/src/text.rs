@@ -11,36 +11,43 @@ pub(crate) struct Clean<'a>(pub(crate) &'a str);
 
 impl Clean<'_> {
     fn chars(&self) -> impl Iterator<Item = char> {
-        let mut after_scheme = false;
+        let mut previous = "";
         self.0.split_inclusive(char::is_whitespace).flat_map(move |piece| {
             let word = piece.trim_end();
             let shown = if word.is_empty() {
                 word
             } else {
-                let is_credential = std::mem::replace(&mut after_scheme, is_scheme(word));
-                redact(word, is_credential)
+                redact(word, std::mem::replace(&mut previous, word))
             };
             shown.chars().chain(piece[word.len()..].chars())
         })
     }
 }
 
-fn is_scheme(word: &str) -> bool {
-    let last = word.rsplit(|c: char| !c.is_alphabetic()).next();
-    last.is_some_and(|last| last.eq_ignore_ascii_case("bearer"))
-}
-
-fn redact(word: &str, is_credential: bool) -> &str {
+fn redact<'a>(word: &'a str, previous: &str) -> &'a str {
     let has_query = word.split_once('?').is_some_and(|(_, query)| query.contains('='));
+    let is_path = word
+        .trim_start_matches(['"', '\'', '`', '('])
+        .strip_prefix('/')
+        .is_some_and(|rest| rest.contains('/'));
+    if word.contains("://") || has_query || is_path {
+        return "[url]";
+    }
+    // "Basic" is also an ordinary word, but the one after that is not this long.
+    let follows_scheme =
+        ends_with(previous, "bearer") || (ends_with(previous, "basic") && word.len() >= 16);
+    let is_assigned = word.split_once('=').is_some_and(|(name, _)| {
+        ["token", "key", "secret", "password", "sig"].iter().any(|secret| ends_with(name, secret))
+    });
     // Every JSON Web Token, KSeF's among them, starts with `{"` in base64.
     let is_jwt = word.contains("eyJ") && word.contains('.');
-    if word.contains("://") || has_query {
-        "[url]"
-    } else if is_credential || is_jwt {
-        "[token]"
-    } else {
-        word
-    }
+    if follows_scheme || is_assigned || is_jwt { "[token]" } else { word }
+}
+
+fn ends_with(text: &str, end: &str) -> bool {
+    text.len()
+        .checked_sub(end.len())
+        .is_some_and(|at| text.as_bytes()[at..].eq_ignore_ascii_case(end.as_bytes()))
 }
 
 /// Control characters, and the Unicode ones that break a line or reverse its direction.

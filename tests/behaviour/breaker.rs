@@ -185,3 +185,39 @@ async fn its_state_can_be_awaited_and_turns_half_open_without_traffic() {
         [(BreakerState::Open, 1), (BreakerState::HalfOpen, 8), (BreakerState::Closed, 20)]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_breaker_on_nested_calls_counts_once_and_closes_again() {
+    let breaker = Breaker::new();
+    let nested = |code| {
+        with_http_retry(
+            {
+                let breaker = &breaker;
+                move || answer(breaker, 1, code)
+            },
+            once(),
+        )
+        .breaker(&breaker)
+    };
+    for _ in 0..5 {
+        assert_eq!(kind(nested(500)).await, Some(ErrorKind::Server));
+    }
+    for (code, state) in [(500, BreakerState::Open), (200, BreakerState::Closed)] {
+        sleep(secs(30)).await;
+        let (_, outsider) = tokio::join!(biased; nested(code), answer(&breaker, 0, 200));
+        assert_eq!((outsider.unwrap_err().retry_after(), breaker.state()), (Some(secs(1)), state));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_in_an_inner_limiters_line_is_no_sign_of_an_outage() {
+    let (breaker, limiter) = (Breaker::new().failure_threshold(1), Limiter::new(Quota::new()));
+    limiter.block_for(secs(999));
+    let impatient = RetryPolicy::builder().attempt_timeout_ms(5000).build().unwrap();
+    let outer = with_http_retry(|| with_http_retry(pending, once()).limit(&limiter), impatient)
+        .breaker(&breaker);
+    assert_eq!(
+        (kind(outer).await, breaker.state()),
+        (Some(ErrorKind::Timeout), BreakerState::Closed)
+    );
+}

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use retry_runtime::Coalescer;
+use retry_runtime::{Coalescer, ErrorKind, ksef_retry};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -84,4 +84,20 @@ async fn nothing_is_kept_when_every_caller_is_dropped() {
     calls.iter().for_each(JoinHandle::abort);
     join_all(calls).await;
     assert_eq!(Arc::strong_count(&key), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_callers_deadline_does_not_fail_the_others() {
+    #[ksef_retry(attempt_timeout_ms = 30_000)]
+    async fn refresh() -> Result<u8> {
+        sleep(ms(500)).await;
+        Ok(1)
+    }
+    #[ksef_retry(max_attempts = 1, deadline_ms = 100)]
+    async fn hurried(coalescer: &Coalescer<(), u8>) -> Result<u8> {
+        coalescer.run((), refresh).await
+    }
+    let coalescer = Coalescer::new();
+    let (first, second) = tokio::join!(biased; hurried(&coalescer), coalescer.run((), refresh));
+    assert_eq!((first.unwrap_err().kind(), second.unwrap()), (ErrorKind::DeadlineExceeded, 1));
 }

@@ -25,7 +25,12 @@ async fn every_route_has_its_groups_limits_and_counter() {
         let quota = json!({"perSecond": second, "perMinute": minute, "perHour": hour});
         assert_eq!(limiter.quota(), serde_json::from_value(quota).unwrap(), "{row:?}");
 
-        limiters.update(&serde_json::from_value(json!({row[2]: {"perHour": 777}})).unwrap());
+        limiters.update(
+            &serde_json::from_value(
+                json!({row[2]: {"perSecond": -1, "perMinute": -1, "perHour": 777}}),
+            )
+            .unwrap(),
+        );
         assert_eq!(limiter.quota(), Quota::new().per_hour(777), "{row:?}");
 
         limiter.block_for(secs(1));
@@ -67,6 +72,8 @@ fn update_keeps_what_it_does_not_name_and_skips_what_it_does_not_know() {
         "invoiceMetadata": {"perSecond": 80, "perMinute": -1, "perHour": 200, "perDay": 5},
         "invoiceDownload": null,
         "invoiceExport": {},
+        "anonymous": -1,
+        "session_list": {"per_second": "7", "perMinute": null},
         "global": {"perSecond": 1},
         "version": "2.8",
     });
@@ -76,7 +83,11 @@ fn update_keeps_what_it_does_not_name_and_skips_what_it_does_not_know() {
         Quota::new().per_second(80).per_hour(200)
     );
     assert_eq!(limiters.group(Group::InvoiceSend).quota(), Quota::new().per_hour(1));
-    for group in [Group::InvoiceDownload, Group::InvoiceExport] {
+    assert_eq!(
+        limiters.group(Group::SessionList).quota(),
+        Group::SessionList.default_quota().per_second(7)
+    );
+    for group in [Group::InvoiceDownload, Group::InvoiceExport, Group::Anonymous] {
         assert_eq!(limiters.group(group).quota(), group.default_quota());
     }
 }

@@ -240,9 +240,9 @@ async fn a_waiter_that_is_no_longer_polled_stalls_nobody() {
     let mut waiting = stream::iter(0..4).map(|_| time_to_acquire(&limiter)).buffered(4);
     assert!(poll!(waiting.next()).is_ready() && poll!(waiting.next()).is_pending());
     // The stream's three waiters are ahead of this one, and stand still until it is done.
-    assert!(time_to_acquire(&limiter).await < secs(4 * 60 + 6));
+    assert_eq!(time_to_acquire(&limiter).await, secs(61));
     assert_eq!(waiting.count().await, 3);
-    assert!(start.elapsed() >= secs(4 * 60));
+    assert_eq!(start.elapsed(), secs(4 * 60 + 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -260,4 +260,17 @@ fn quotas_deserialize_and_name_a_misspelt_window() {
     assert_eq!(parse(r#"{"perSecond": 8, "perMinute": 16, "perHour": -1}"#).unwrap(), expected);
     assert_eq!(parse(r#"{"per_second": 8, "per_minute": 16}"#).unwrap(), expected);
     assert!(parse(r#"{"per_minut": 16}"#).unwrap_err().to_string().contains("per_minut"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_does_not_wait_for_a_retry_that_will_find_no_slot() {
+    let (limiter, flaky, start) =
+        (Limiter::new(Quota::new().per_minute(1)), Flaky::failing(1), Instant::now());
+    let hurried = RetryPolicy::builder().deadline_ms(10_000).build().unwrap();
+    let error = with_http_retry(|| flaky.call(), hurried).limit(&limiter).await.unwrap_err();
+    assert_eq!(
+        (error.retry_after(), error.attempts(), error.maybe_processed()),
+        (Some(secs(60)), 1, true)
+    );
+    assert_eq!(start.elapsed(), Duration::ZERO);
 }

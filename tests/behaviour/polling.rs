@@ -88,7 +88,7 @@ async fn its_deadline_gives_still_pending() {
         );
         (error.attempts(), error.retry_after(), start.elapsed().as_secs())
     };
-    assert_eq!(ended(&|| Ok(Progress::Pending), 0).await, (5, None, 8));
+    assert_eq!(ended(&|| Ok(Progress::Pending), 0).await, (4, None, 6));
     assert_eq!(ended(&|| Ok(Progress::Pending), 99).await, (1, None, 9));
     assert_eq!(ended(&|| Err(too_many(60)), 0).await, (1, Some(secs(60)), 0));
 
@@ -164,4 +164,30 @@ fn a_status_keeps_its_details_and_extensions() {
         KsefStatus::new(100, "")
     );
     assert!(parse(json!({"description": "?"})).unwrap_err().to_string().contains("code"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_interval_is_cut_short_for_a_check_near_the_deadline() {
+    let (policy, start) =
+        (PollPolicy::builder().deadline_ms(60_000).build().unwrap(), Instant::now());
+    let check = || async {
+        Result::<_>::Ok(if start.elapsed() > secs(58) {
+            Progress::Done(())
+        } else {
+            Progress::Pending
+        })
+    };
+    poll_until(policy, check).await.unwrap();
+    assert_eq!(start.elapsed(), secs(59));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_after_a_write_in_the_check_says_so() {
+    let flaky = Flaky::failing(0);
+    let check = || async {
+        with_http_retry(|| flaky.call(), once()).idempotent(false).await?;
+        Result::<Progress<()>>::Err(too_many(1))
+    };
+    assert!(poll_until(PollPolicy::default(), check).await.unwrap_err().maybe_processed());
+    assert_eq!(flaky.attempts(), 1);
 }

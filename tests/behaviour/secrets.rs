@@ -68,6 +68,9 @@ fn urls_and_tokens_in_messages_are_not_printed() {
         format!("cannot reach (https://127.0.0.1/{SECRET}) now"),
         format!("cannot GET /tokens?key={SECRET} now"),
         format!("cannot use \"Bearer  {SECRET}\" now"),
+        format!("cannot GET /v2/invoices/{SECRET} now"),
+        format!("cannot use accessToken={SECRET} now"),
+        format!("cannot use Basic dXNlcjo{SECRET} now"),
         format!("cannot use eyJhbGciOiJub25lIn0.{SECRET}.x now"),
     ];
     for text in texts {

@@ -71,7 +71,12 @@ async fn a_good_body_is_limited_in_size() {
 
 #[tokio::test]
 async fn a_broken_error_body_keeps_its_status() {
-    for fault in [Fault::CutOff(429), Fault::Flood(429, None), Fault::Flood(429, Some(1 << 30))] {
+    for fault in [
+        Fault::CutOff(429),
+        Fault::Trickle(429),
+        Fault::Flood(429, None),
+        Fault::Flood(429, Some(1 << 30)),
+    ] {
         assert_eq!(get(fault, usize::MAX).await.unwrap_err().kind(), ErrorKind::RateLimited);
     }
     assert_eq!(get(Fault::CutOff(200), usize::MAX).await.unwrap_err().kind(), ErrorKind::Network);

@@ -295,3 +295,14 @@ async fn maybe_processed_remembers_every_attempt() {
     let response = api.request(Method::POST, "/tokens").send_ksef().await.unwrap();
     assert!(response.json::<u8>().unwrap_err().maybe_processed());
 }
+
+#[tokio::test]
+async fn classify_cannot_make_a_plain_write_repeat_either() {
+    let api = Api::start().await;
+    api.ksef.script("/", [Fault::Json(500)]);
+    let send = || async {
+        anyhow::Ok(api.request(Method::POST, "/sessions/online").send().await?.error_for_status()?)
+    };
+    with_http_retry(send, quick()).classify(|_| Failure::transient()).await.unwrap_err();
+    assert_eq!(api.writes(), 1);
+}

@@ -63,6 +63,8 @@ fn main() -> ExitCode {
         redis_only::keys_are_versioned_escaped_and_expire,
         redis_only::version_1_keys_are_read,
         redis_only::an_unused_slot_is_given_back,
+        redis_only::a_slot_given_back_elsewhere_is_noticed,
+        redis_only::one_hiccup_does_not_let_calls_into_a_block,
         processes::four_processes_never_exceed_a_window_together,
         processes::a_killed_process_frees_its_slots,
     ];

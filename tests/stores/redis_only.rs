@@ -117,3 +117,31 @@ pub async fn an_unused_slot_is_given_back() {
     ksef.flush().await;
     assert_eq!(refusal(&limiter(&server.limiters().await, Quota::new().per_hour(1))).await, None);
 }
+
+pub async fn one_hiccup_does_not_let_calls_into_a_block() {
+    let server = Server::start().await;
+    let (ours, theirs) = (server.limiters().await, server.limiters().await);
+    for context in ["closed", "busy"] {
+        theirs.context(context).group(Group::Other).block_for(secs(600));
+    }
+    theirs.flush().await;
+
+    server.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]).await;
+    assert!(refusal(&ours.context("closed").group(Group::Other)).await.is_some());
+
+    let limiter = ours.context("busy").group(Group::Other);
+    let (refused, ()) =
+        tokio::join!(biased; refusal(&limiter), async { std::thread::sleep(ms(400)) });
+    assert!(refused.is_some());
+}
+
+pub async fn a_slot_given_back_elsewhere_is_noticed() {
+    let server = Server::start().await;
+    server.run::<()>(&["ZADD", SLOTS, "inf", "12345"]).await;
+    let hourly = limiter(&server.limiters().await, Quota::new().per_hour(1));
+    let give_back = async {
+        sleep(ms(200)).await;
+        server.run::<()>(&["DEL", SLOTS]).await;
+    };
+    assert!(tokio::join!(give_back, timeout(secs(30), hourly.acquire())).1.is_ok());
+}

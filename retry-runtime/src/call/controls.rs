@@ -17,15 +17,16 @@ use crate::error::{ErrorKind, KsefApiError};
 use crate::failure::{Classify, Failure, Fate};
 use crate::telemetry::metrics::Stopwatch;
 
-pub(super) struct Controls {
-    pub(super) gates: Gates,
+pub(crate) struct Controls {
+    pub(crate) gates: Gates,
     course: Course,
     stage: Stage,
     deadline: Option<Instant>,
     alarm: Alarm,
     /// Of the running attempt.
     effects: Effects,
-    inner_blocked: bool,
+    /// Whether its last poll ended at an inner call's limiter.
+    is_paced_inside: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -37,11 +38,11 @@ enum Stage {
 }
 
 /// What the body returned, or the error with which the library ended the attempt.
-pub(super) type Ending<R> = Result<R, KsefApiError>;
+pub(crate) type Ending<R> = Result<R, KsefApiError>;
 
 impl Controls {
     #[inline]
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             gates: Gates::default(),
             course: Course::since(Stopwatch::IDLE),
@@ -49,12 +50,12 @@ impl Controls {
             deadline: None,
             alarm: Alarm::default(),
             effects: Effects::NONE,
-            inner_blocked: false,
+            is_paced_inside: false,
         }
     }
 
     /// Takes over a call whose first attempt ran without controls.
-    pub(super) fn adopt(&mut self, course: Course, effects: Effects) {
+    pub(crate) fn adopt(&mut self, course: Course, effects: Effects) {
         (self.course, self.effects) = (course, effects);
         self.deadline = deadline::inherited();
         self.stage = Stage::Running { timeout: None };
@@ -63,7 +64,7 @@ impl Controls {
     /// Polls one attempt, from the wait before it to its end. `body` is first called once the
     /// attempt is let in.
     #[inline]
-    pub(super) fn poll_attempt<R>(
+    pub(crate) fn poll_attempt<R>(
         &mut self,
         plan: &Plan<'_>,
         cancel: Pin<&mut impl Future>,
@@ -76,21 +77,25 @@ impl Controls {
         if !matches!(self.stage, Stage::Running { .. }) {
             ready!(self.poll_admission(plan, cx))?;
         }
-        let blocks = ledger::blocks_passed_up();
+        let (pacing, _enclosing) = (ledger::pacing(), self.gates.enclose());
         let polled = deadline::hand_down(self.deadline, || {
             ledger::tally(&mut self.effects, || rules::poll_body(plan.idempotent, || body(cx)))
         });
+        self.is_paced_inside = ledger::pacing() != pacing;
         let Poll::Ready((result, effects)) = polled else {
-            return self.poll_cutoff(cx).map(Err);
+            let cutoff = ready!(self.poll_cutoff(cx));
+            if self.is_paced_inside {
+                self.gates.excuse();
+            }
+            return Poll::Ready(Err(cutoff));
         };
         self.effects = effects;
-        self.inner_blocked = ledger::blocks_passed_up() != blocks;
         Poll::Ready(Ok(result))
     }
 
     /// Ends the call, or sets the wait before its next attempt.
     #[inline]
-    pub(super) fn settle<R: Fallible>(
+    pub(crate) fn settle<R: Fallible>(
         &mut self,
         ending: Ending<R>,
         plan: &Plan<'_>,
@@ -174,12 +179,12 @@ impl Controls {
         }
     }
 
-    /// `Continue(None)` goes round only to be refused by the breaker, which is not a retry.
+    /// `Continue(None)` goes round only to be refused at the gates, which is not a retry.
     #[cold]
     fn failed(&mut self, plan: &Plan<'_>, failure: &Failure) -> ControlFlow<(), Option<Retry>> {
         let retry = if let Stage::Running { .. } = self.stage {
             let delay = self.course.wait(plan, failure, self.gates.obey());
-            self.gates.block(failure, delay, self.inner_blocked);
+            self.gates.block(failure, delay, self.is_paced_inside);
             self.gates.leave(Some(failure));
             self.course.failed(plan, failure, self.effects, delay, self.deadline)
         } else {
@@ -191,7 +196,7 @@ impl Controls {
             self.gates.shield_outer_limiters(failure);
             return ControlFlow::Break(());
         };
-        if self.gates.is_shut_beyond(retry.delay) {
+        if self.gates.is_shut_beyond(retry.delay, self.deadline) {
             self.stage = Stage::AtGates;
             return ControlFlow::Continue(None);
         }

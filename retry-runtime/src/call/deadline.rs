@@ -38,6 +38,12 @@ pub(super) fn hand_down<T>(deadline: Option<Instant>, poll: impl FnOnce() -> T) 
     poll()
 }
 
+/// Runs `work` with no deadline to inherit.
+pub(crate) async fn unbounded<F: Future>(work: F) -> F::Output {
+    let mut work = pin!(work);
+    poll_fn(|cx| hand_down(None, || work.as_mut().poll(cx))).await
+}
+
 /// Runs one round of a polling loop. Gives `None` if the deadline cuts it off.
 pub(crate) async fn run_until<F: Future>(
     deadline: Instant,

@@ -1,6 +1,6 @@
 //! The breaker and the limiter that an attempt must pass.
 
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -15,9 +15,9 @@ use crate::telemetry::Name;
 use crate::telemetry::metrics::{self, Stopwatch};
 
 #[derive(Default)]
-pub(super) struct Gates {
-    pub(super) limiter: Option<Limiter>,
-    pub(super) breaker: Option<Breaker>,
+pub(crate) struct Gates {
+    pub(crate) limiter: Option<Limiter>,
+    pub(crate) breaker: Option<Breaker>,
     queueing: Option<(Acquire, Stopwatch)>,
     permit: Option<Permit>,
     pass: Option<Pass>,
@@ -42,7 +42,12 @@ impl Gates {
             }
             let (acquire, since) =
                 self.queueing.get_or_insert_with(|| (Acquire::default(), Stopwatch::start()));
-            let permit = ready!(acquire.poll(limiter, Patience::Until(deadline), Some(name), cx));
+            let Poll::Ready(permit) =
+                acquire.poll(limiter, Patience::Until(deadline), Some(name), cx)
+            else {
+                ledger::note_pacing();
+                return Poll::Pending;
+            };
             self.permit = Some(permit.map_err(|refusal| no_slot(refusal.retry_after))?);
             metrics::limiter_passed(name, *since);
             self.queueing = None;
@@ -51,6 +56,17 @@ impl Gates {
             self.pass = Some(breaker.enter().map_err(circuit_open)?);
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Hold this while the attempt is polled.
+    #[inline]
+    pub(super) fn enclose(&self) -> Option<impl Drop + use<>> {
+        self.pass.as_ref()?.enclose()
+    }
+
+    /// Keeps the attempt from counting towards an outage.
+    pub(super) fn excuse(&mut self) {
+        self.pass = None;
     }
 
     /// Undoes `poll_enter`, however far it got, for an attempt that will not be made.
@@ -91,13 +107,17 @@ impl Gates {
     /// Keeps the error with which the call ends from blocking an outer call's limiter.
     pub(super) fn shield_outer_limiters(&self, failure: &Failure) {
         if failure.fate == Fate::Withheld || (self.limiter.is_some() && failure.is_rate_limited()) {
-            ledger::pass_up_block();
+            ledger::note_pacing();
         }
     }
 
     /// Whether an attempt after `wait` is sure to be refused.
-    pub(super) fn is_shut_beyond(&self, wait: Duration) -> bool {
+    pub(super) fn is_shut_beyond(&self, wait: Duration, deadline: Option<Instant>) -> bool {
         self.breaker.as_ref().and_then(Breaker::surely_open_for) > Some(wait)
+            || self
+                .limiter
+                .as_ref()
+                .is_some_and(|limiter| limiter.would_refuse(Patience::Until(deadline)))
     }
 }
 

@@ -10,7 +10,7 @@ use std::task::Poll;
 
 thread_local! {
     static LEDGER: Cell<Effects> = const { Cell::new(Effects::NONE) };
-    static BLOCKS_PASSED_UP: Cell<u32> = const { Cell::new(0) };
+    static PACING: Cell<u32> = const { Cell::new(0) };
 }
 
 /// Two wrapping counts in one word, so that reading both takes one instruction.
@@ -79,13 +79,14 @@ pub(super) fn vouch<T>(poll: impl FnOnce() -> T) -> T {
     polled
 }
 
-/// Tells outer calls that the rate-limit error on its way to them is not for their limiters. A
-/// `KsefApiError` remembers that by itself; this is for other error types.
-pub(super) fn pass_up_block() {
-    BLOCKS_PASSED_UP.set(BLOCKS_PASSED_UP.get().wrapping_add(1));
+/// Tells outer calls that what this poll gives them is a limiter's doing: a wait in its line, or
+/// a rate-limit error that it has already acted on.
+pub(super) fn note_pacing() {
+    PACING.set(PACING.get().wrapping_add(1));
 }
 
+/// Changes with each `note_pacing`.
 #[inline]
-pub(super) fn blocks_passed_up() -> u32 {
-    BLOCKS_PASSED_UP.get()
+pub(super) fn pacing() -> u32 {
+    PACING.get()
 }

@@ -1,21 +1,20 @@
 //! One retried call: make an attempt, settle it, wait, and go round again.
 //!
 //! `rules` decides. `plain` and `controlled` are the steps that the attribute's loop takes, and
-//! `function` takes them for `with_http_retry`.
+//! `with_http_retry` takes the same.
 
 mod controlled;
 mod controls;
 pub(crate) mod deadline;
 mod fallible;
-mod function;
 mod gates;
-mod hooks;
 pub(crate) mod ledger;
 mod plain;
 mod rules;
 
 pub use controlled::ControlledCall;
+pub(crate) use controls::Controls;
 pub use fallible::Fallible;
-pub use function::{WithHttpRetry, with_http_retry};
 pub use plain::{PlainCall, Undeclared};
+pub(crate) use rules::Course;
 pub use rules::{Plan, Retry};

@@ -35,7 +35,7 @@ pub struct Retry {
 
 /// What a call remembers between attempts. It has no `Drop`, which keeps a success cheap.
 #[derive(Clone, Copy)]
-pub(super) struct Course {
+pub(crate) struct Course {
     /// Attempts that have ended.
     attempts: u32,
     maybe_processed: bool,
@@ -44,12 +44,12 @@ pub(super) struct Course {
 
 impl Course {
     #[inline]
-    pub(super) fn since(started: Stopwatch) -> Self {
+    pub(crate) fn since(started: Stopwatch) -> Self {
         Self { attempts: 0, maybe_processed: false, started }
     }
 
     #[inline]
-    pub(super) fn succeeded(self, name: Name) {
+    pub(crate) fn succeeded(self, name: Name) {
         metrics::attempt_ended(name, None);
         metrics::call_ended(name, Outcome::Ok, self.attempts.saturating_add(1), self.started);
     }

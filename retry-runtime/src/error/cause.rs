@@ -48,17 +48,14 @@ pub(crate) struct History {
     pub(crate) given_up: bool,
     /// It is a 429 and has blocked a limiter.
     pub(crate) has_blocked: bool,
+    /// The breaker that has counted it, so that an outer call with the same one does not.
+    pub(crate) reported_to: Option<usize>,
 }
 
 impl Cause {
     pub(super) fn new(facts: Facts, history: History) -> Self {
         let history = Mutex::new(history);
         Self(Arc::new(Inner { facts, history }))
-    }
-
-    /// The first `KsefApiError` in a chain.
-    pub(crate) fn find<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
-        chain(error).find_map(<dyn Error>::downcast_ref)
     }
 
     pub(crate) fn facts(&self) -> &Facts {

@@ -1,5 +1,7 @@
 //! `with_http_retry`: the same steps as the attribute takes, around a closure.
 
+mod hooks;
+
 use std::borrow::Borrow;
 use std::fmt;
 use std::future::{Pending, pending};
@@ -9,17 +11,16 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use super::controls::Controls;
-use super::hooks::{Classifier, Observer, Unset};
-use super::ledger::{self, Effects};
-use super::rules::{Course, Plan, Retry};
 use crate::breaker::Breaker;
+use crate::call::ledger::{self, Effects};
+use crate::call::{Controls, Course, Plan, Retry};
 use crate::error::KsefApiError;
 use crate::failure::Failure;
 use crate::limiter::Limiter;
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
 use crate::telemetry::metrics::Stopwatch;
+use hooks::{Classifier, Observer, Unset};
 
 const DEFAULT_NAME: Name = Name::Given("with_http_retry");
 

@@ -6,7 +6,7 @@ use crate::limiter::Quota;
 /// New limits for some groups, to give to [`ContextLimiters::update`](crate::ContextLimiters::update).
 ///
 /// With the `http` feature it deserializes from the answer of `GET /rate-limits`, skipping groups
-/// that this version does not know.
+/// that this version does not know. A window that a group leaves out keeps its default limit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RateLimits(pub(super) BTreeMap<Group, Quota>);
 
@@ -27,41 +27,36 @@ impl RateLimits {
 
 #[cfg(feature = "http")]
 mod deserialize {
-    use std::fmt;
+    use serde::{Deserialize, Deserializer};
+    use serde_json::{Map, Value};
 
-    use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
-
-    use super::{Group, RateLimits};
-    use crate::limiter::config::Reported;
+    use super::{Group, Quota, RateLimits};
+    use crate::ksef::json;
 
     impl<'de> Deserialize<'de> for RateLimits {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            deserializer.deserialize_map(Groups)
+            let groups = Map::deserialize(deserializer)?;
+            let stated = Group::ALL.iter().filter_map(|&group| {
+                let windows = field(&groups, group.name())?.as_object()?;
+                Some((group, quota(group, windows)?))
+            });
+            Ok(Self(stated.collect()))
         }
     }
 
-    struct Groups;
+    /// Only -1 lifts a limit. A window that is missing or unreadable keeps its default.
+    fn quota(group: Group, windows: &Map<String, Value>) -> Option<Quota> {
+        let stated = ["perSecond", "perMinute", "perHour"]
+            .map(|name| json::text(field(windows, name)?)?.parse().ok());
+        let limits = [0, 1, 2].map(|at| stated[at].unwrap_or(group.default_limits()[at]));
+        stated.iter().any(Option::is_some).then(|| Quota::from_ksef(limits))
+    }
 
-    impl<'de> Visitor<'de> for Groups {
-        type Value = RateLimits;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a table of limits by group")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<RateLimits, A::Error> {
-            let mut limits = RateLimits::default();
-            while let Some(name) = map.next_key::<String>()? {
-                let name = name.replace('_', "");
-                match Group::ALL.iter().find(|group| group.name().eq_ignore_ascii_case(&name)) {
-                    Some(&group) => {
-                        let Reported(quota) = map.next_value()?;
-                        limits.0.extend(quota.map(|quota| (group, quota)));
-                    }
-                    None => drop(map.next_value::<IgnoredAny>()?),
-                }
-            }
-            Ok(limits)
-        }
+    /// In `camelCase`, as KSeF writes it, or in `snake_case`.
+    fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+        object
+            .iter()
+            .find(|(key, _)| key.replace('_', "").eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
     }
 }

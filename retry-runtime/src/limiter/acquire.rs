@@ -22,7 +22,8 @@ struct Place {
     limiter: Limiter,
     ticket: Ticket,
     alarm: Alarm,
-    announced: bool,
+    /// Since when it has waited; `None` once the wait has been announced.
+    unannounced_since: Option<Instant>,
     lease: Option<Lease>,
 }
 
@@ -55,7 +56,7 @@ impl Acquire {
                 ticket: queue.join(cx.waker(), patience, now)?,
                 limiter: limiter.clone(),
                 alarm: Alarm::default(),
-                announced: false,
+                unannounced_since: Some(now),
                 lease: None,
             }))
         };
@@ -89,8 +90,10 @@ impl Place {
                     let Some(Later { soonest, check }) = later else {
                         return Poll::Pending;
                     };
-                    if soonest - now > LONG_WAIT && !std::mem::replace(&mut self.announced, true) {
-                        events::long_wait(name, soonest - now);
+                    if let Some(since) =
+                        self.unannounced_since.take_if(|since| soonest - *since > LONG_WAIT)
+                    {
+                        events::long_wait(name, soonest - since);
                     }
                     ready!(self.alarm.poll(check, cx));
                 }
@@ -109,10 +112,9 @@ impl Place {
         if let Some(answer) = &mut lease.answer {
             let wait = ready!(answer.as_mut().poll(cx));
             lease.answer = None;
-            if let Some(wait) = wait {
+            if !wait.is_zero() {
                 self.lease = None;
-                let now = Instant::now();
-                self.limiter.queue().hold(Some(now + wait), now);
+                self.limiter.queue().hold(wait, Instant::now());
             }
         }
         Poll::Ready(())

@@ -2,7 +2,7 @@
 
 mod acquire;
 #[cfg(feature = "http")]
-pub(crate) mod config;
+mod config;
 mod queue;
 mod quota;
 #[cfg(feature = "redis")]
@@ -91,7 +91,7 @@ impl Limiter {
         let mut queue = self.queue();
         if queue.slots.quota != quota {
             queue.slots.quota = quota;
-            queue.hold(None, now);
+            queue.release_hold(now);
         }
     }
 
@@ -104,6 +104,11 @@ impl Limiter {
         let mut queue = Queue::default();
         queue.slots.quota = quota;
         Self(Arc::new(Shared { queue: Mutex::new(queue), store }))
+    }
+
+    /// Whether a caller that joined the line now would be turned away.
+    pub(crate) fn would_refuse(&self, patience: Patience) -> bool {
+        self.queue().refusal_of_newcomer(patience, Instant::now()).is_some()
     }
 
     /// Whether this is the only handle, and there is nothing to remember.

@@ -14,6 +14,8 @@ use super::slots::Slots;
 /// this, a future that is no longer polled, as in a paused `buffered` stream, would stall them all.
 const GRACE: Duration = Duration::from_secs(1);
 
+const HOLD_IS_FRESH_FOR: Duration = Duration::from_secs(5);
+
 pub(super) type Ticket = u64;
 
 /// How long a waiter will wait.
@@ -44,6 +46,14 @@ pub(super) struct Later {
     pub(super) check: Instant,
 }
 
+/// Word from the shared store that other processes hold the slots.
+#[derive(Clone, Copy)]
+struct Hold {
+    until: Instant,
+    /// They may give one back, so the store is asked again from time to time.
+    stale_at: Instant,
+}
+
 struct Waiter {
     waker: Waker,
     patience: Patience,
@@ -53,8 +63,7 @@ struct Waiter {
 pub(super) struct Queue {
     pub(super) slots: Slots,
     blocked_until: Option<Instant>,
-    /// Until when other processes are known to hold the slots.
-    held_until: Option<Instant>,
+    hold: Option<Hold>,
     waiters: BTreeMap<Ticket, Waiter>,
     /// Waiters that were turned away and have yet to hear of it.
     refused: BTreeMap<Ticket, Refusal>,
@@ -81,14 +90,22 @@ impl Queue {
         self.waiters.is_empty() && self.turn(0, now) == Some(now)
     }
 
+    pub(super) fn refusal_of_newcomer(
+        &mut self,
+        patience: Patience,
+        now: Instant,
+    ) -> Option<Refusal> {
+        self.slots.advance(now);
+        patience.refusal(self.turn(self.waiters.len(), now), now)
+    }
+
     pub(super) fn join(
         &mut self,
         waker: &Waker,
         patience: Patience,
         now: Instant,
     ) -> Result<Ticket, Refusal> {
-        self.slots.advance(now);
-        if let Some(refusal) = patience.refusal(self.turn(self.waiters.len(), now), now) {
+        if let Some(refusal) = self.refusal_of_newcomer(patience, now) {
             return Err(refusal);
         }
         self.next_ticket += 1;
@@ -117,7 +134,7 @@ impl Queue {
         let opening = self.turn(0, now);
         let is_open = opening == Some(now);
         if is_open && self.first() != Some(ticket) {
-            self.pass_over_idle_first(now);
+            self.pass_over_idle(ticket, now);
         }
         let first = self.first().unwrap_or(ticket);
         if first != ticket {
@@ -133,7 +150,10 @@ impl Queue {
         match patience.refusal(opening, now) {
             Some(refusal) => Turn::Refused(refusal),
             None if is_open => Turn::Now,
-            None => Turn::Later(opening.map(|at| Later { soonest: at, check: at })),
+            None => Turn::Later(opening.map(|at| {
+                let stale_at = self.fresh_hold(now).map(|hold| hold.stale_at);
+                Later { soonest: at, check: stale_at.map_or(at, |stale_at| stale_at.min(at)) }
+            })),
         }
     }
 
@@ -153,8 +173,14 @@ impl Queue {
         }
     }
 
-    pub(super) fn hold(&mut self, until: Option<Instant>, now: Instant) {
-        self.held_until = until;
+    pub(super) fn hold(&mut self, wait: Duration, now: Instant) {
+        self.hold = Some(Hold { until: now + wait, stale_at: now + wait.min(HOLD_IS_FRESH_FOR) });
+        self.reckon(now);
+    }
+
+    /// After a change of quota, under which the store may answer differently.
+    pub(super) fn release_hold(&mut self, now: Instant) {
+        self.hold = None;
         self.reckon(now);
     }
 
@@ -189,13 +215,19 @@ impl Queue {
         self.wake_first();
     }
 
-    fn pass_over_idle_first(&mut self, now: Instant) {
+    /// Passes all who are ahead of `ticket`, since a paused stream holds many. Any that are
+    /// still being polled get their places back.
+    fn pass_over_idle(&mut self, ticket: Ticket, now: Instant) {
         if *self.idle_since.get_or_insert(now) + GRACE <= now {
-            if let Some((_, idle)) = self.waiters.pop_first() {
-                idle.waker.wake();
+            let behind = self.waiters.split_off(&ticket);
+            for passed in std::mem::replace(&mut self.waiters, behind).into_values() {
+                passed.waker.wake();
             }
-            self.wake_first();
         }
+    }
+
+    fn fresh_hold(&self, now: Instant) -> Option<Hold> {
+        self.hold.filter(|hold| now < hold.stale_at)
     }
 
     fn first(&self) -> Option<Ticket> {
@@ -203,7 +235,8 @@ impl Queue {
     }
 
     fn turn(&self, ahead: usize, now: Instant) -> Option<Instant> {
-        let from = self.blocked_until.max(self.held_until).map_or(now, |until| until.max(now));
+        let held_until = self.fresh_hold(now).map(|hold| hold.until);
+        let from = self.blocked_until.max(held_until).map_or(now, |until| until.max(now));
         self.slots.turn(ahead, from, now)
     }
 }

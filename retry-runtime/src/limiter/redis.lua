@@ -18,6 +18,8 @@ local function hold(ends, memory)
 end
 
 if action == 'take' then
+  -- The lease is already here if this is a repeat.
+  redis.call('ZREM', slots, ARGV[2])
   local wait = redis.call('PTTL', block)
   for i = 4, #ARGV, 2 do
     local nth = -tonumber(ARGV[i])

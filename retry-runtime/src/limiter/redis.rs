@@ -73,15 +73,25 @@ impl<C: ConnectionLike + Clone + Send + 'static> Stores for Redis<C> {
 }
 
 impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
-    /// The script's answer, or `None` if the server gave none.
-    async fn run(self: Arc<Self>, command: Cmd) -> Option<u64> {
+    /// The script's answer, or why there was none.
+    ///
+    /// Tries twice, which every action allows: an idle connection may have been closed, or a busy
+    /// thread of ours may have run out the timeout.
+    async fn run(&self, command: &Cmd) -> Result<u64, String> {
         let mut connection = lock(&self.connection).clone();
-        let answer = match timeout(TIMEOUT, command.query_async(&mut connection)).await {
-            Ok(Ok(wait)) => Ok(wait),
+        if let Ok(Ok(answer)) = timeout(TIMEOUT, command.query_async(&mut connection)).await {
+            return Ok(answer);
+        }
+        match timeout(TIMEOUT, command.query_async(&mut connection)).await {
             // The error's own text may hold the server's address.
-            Ok(Err(error)) => Err(error.category().to_owned()),
+            Ok(answer) => answer.map_err(|error| error.category().to_owned()),
             Err(_) => Err("timeout".to_owned()),
-        };
+        }
+    }
+
+    /// How long a call must wait; zero too if the server does not say.
+    async fn ask(self: Arc<Self>, command: Cmd) -> Duration {
+        let answer = self.run(&command).await;
         let resting_until = answer.is_err().then(|| Instant::now() + REST);
         let was_down = std::mem::replace(&mut *lock(&self.resting_until), resting_until).is_some();
         match &answer {
@@ -89,7 +99,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
             Err(cause) if !was_down => events::redis_lost(cause),
             _ => {}
         }
-        answer.ok()
+        Duration::from_millis(answer.unwrap_or(0)).min(FOREVER)
     }
 }
 
@@ -108,7 +118,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Counter<C> {
         };
         let (server, in_flight) = (self.server.clone(), self.server.in_flight.subscribe());
         let mut sending = Box::pin(async move {
-            server.run(command).await;
+            _ = server.run(&command).await;
             drop(in_flight);
         });
         // The first poll puts it on the connection, ahead of whatever the caller sends next.
@@ -121,18 +131,14 @@ impl<C: ConnectionLike + Clone + Send + 'static> Counter<C> {
 impl<C: ConnectionLike + Clone + Send + 'static> Store for Counter<C> {
     fn take(&self, lease: LeaseId, quota: &Quota) -> Answer {
         if *lock(&self.server.resting_until) > Some(Instant::now()) {
-            return Box::pin(std::future::ready(None));
+            return Box::pin(std::future::ready(Duration::ZERO));
         }
         let mut command = self.command("take");
         command.arg(lease).arg(millis(LONGEST_ATTEMPT));
         for window in quota.windows() {
             command.arg(window.limit).arg(millis(window.length));
         }
-        let answer = self.server.clone().run(command);
-        Box::pin(async move {
-            let wait = answer.await.filter(|&ms| ms > 0)?;
-            Some(Duration::from_millis(wait).min(FOREVER))
-        })
+        Box::pin(self.server.clone().ask(command))
     }
 
     fn end(&self, lease: LeaseId, memory: Duration) {

@@ -8,8 +8,8 @@ use super::Quota;
 /// The name of a slot among all processes.
 pub(crate) type LeaseId = u64;
 
-/// `None` to go ahead, or how long to wait before asking again.
-pub(crate) type Answer = Pin<Box<dyn Future<Output = Option<Duration>> + Send>>;
+/// How long to wait before asking again, or zero to go ahead.
+pub(crate) type Answer = Pin<Box<dyn Future<Output = Duration> + Send>>;
 
 /// One counter that processes share. No method fails: a store that is out of reach lets calls go on.
 pub(crate) trait Store: Send + Sync {

@@ -53,6 +53,10 @@ impl PollPolicy {
         wait(None).max(wait(Some(retry_after.unwrap_or_default())))
     }
 
+    pub(super) fn first_interval(&self) -> Duration {
+        self.backoff.wait(1, None, Obey::InFull, 0)
+    }
+
     /// Whether one more doubling would lengthen the interval.
     pub(super) fn grows_after(&self, doublings: u32) -> bool {
         let interval = |attempt| self.backoff.wait(attempt, None, Obey::InFull, 0);

@@ -40,25 +40,33 @@ where
     let (mut checks, mut maybe_processed) = (0_u32, false);
     let last_failure = loop {
         checks = checks.saturating_add(1);
-        let (failure, effects) = match run_until(deadline, check()).await {
+        let failure = match run_until(deadline, check()).await {
             None => break Some(Failure::of(ErrorKind::Timeout, Fate::Unknown)),
             Some((Ok(Progress::Done(value)), _)) => return Ok(value),
-            Some((Ok(Progress::Pending), effects)) => (None, effects),
+            Some((Ok(Progress::Pending), effects)) => {
+                maybe_processed |= effects != Effects::NONE;
+                None
+            }
             Some((Err(error), effects)) => {
                 let failure = error.classify();
+                maybe_processed |= effects != Effects::NONE || failure.fate == Fate::Unknown;
                 if !may_pass(&failure) || failure.from_write || effects.has_write() {
+                    if let Some(origin) = &failure.origin {
+                        origin.history().maybe_processed |= maybe_processed;
+                    }
                     return Err(error);
                 }
-                (Some(failure), effects)
+                Some(failure)
             }
         };
-        maybe_processed |= effects != Effects::NONE;
-        let wait = policy.wait(checks - 1, failure.as_ref().and_then(Failure::requested_wait));
-        if wait >= deadline - Instant::now() {
+        let retry_after = failure.as_ref().and_then(Failure::requested_wait);
+        // The last interval is cut short, so that a check with time to finish comes near the end.
+        let room = (deadline - Instant::now()).saturating_sub(policy.first_interval());
+        if room < policy.first_interval().max(retry_after.unwrap_or_default()) {
             break failure;
         }
+        let wait = policy.wait(checks - 1, retry_after).min(room);
         if let Some(failure) = failure {
-            maybe_processed |= failure.fate == Fate::Unknown;
             events::retrying(name, checks, wait, &failure);
         }
         sleep(wait).await;

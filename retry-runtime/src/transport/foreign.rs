@@ -1,5 +1,6 @@
 //! Errors of other crates: what they mean for a retry, and what of them is safe to keep.
 
+use std::any::Any;
 use std::error::Error;
 use std::io;
 
@@ -18,6 +19,26 @@ pub(crate) fn search(error: &(dyn Error + 'static)) -> Option<Failure> {
         let own = link.downcast_ref::<Cause>().map(Failure::from);
         own.or_else(|| network_failure(link.downcast_ref()?))
     })
+}
+
+/// The meaning of an error of one of the library's own `Classify` types. Generic code cannot ask
+/// whether a type implements a trait, but it can ask which type it is.
+#[doc(hidden)]
+pub fn recognise(error: &dyn Any) -> Option<Failure> {
+    fn as_<E: Classify + 'static>(error: &dyn Any) -> Option<Failure> {
+        error.downcast_ref().map(E::classify)
+    }
+    let askers = [
+        as_::<KsefApiError>,
+        as_::<io::Error>,
+        as_::<Box<dyn Error>>,
+        as_::<Box<dyn Error + Send + Sync>>,
+        #[cfg(feature = "anyhow")]
+        as_::<anyhow::Error>,
+        #[cfg(feature = "reqwest")]
+        as_::<reqwest::Error>,
+    ];
+    askers.into_iter().find_map(|ask| ask(error))
 }
 
 fn network_failure(error: &io::Error) -> Option<Failure> {

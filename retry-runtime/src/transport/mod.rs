@@ -10,4 +10,5 @@ mod retry_after;
 
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::{KsefResponse, SendKsef};
+pub use foreign::recognise;
 pub(crate) use foreign::search;

@@ -1,8 +1,10 @@
 use std::mem;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use reqwest::{RequestBuilder, Response};
+use tokio::time::timeout;
 
 use super::error::meaning;
 use super::response::KsefResponse;
@@ -16,6 +18,8 @@ use crate::transport::decode::{LONGEST_ERROR_BODY, is_firewall_page};
 use crate::transport::foreign::convert;
 
 const LONGEST_BODY: usize = 256 << 20;
+/// A stalled explanation must not turn a 429 into a timeout, and lose its `Retry-After`.
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 static SYSTEM_WARNING: HeaderName = HeaderName::from_static("x-system-warning");
 
 /// Sends a reqwest request so that a retrying call knows what it was and what became of it.
@@ -120,7 +124,8 @@ async fn receive(
     }
     if !status.is_success() {
         // The status stands even if its explanation is lost.
-        let body = read(response, LONGEST_ERROR_BODY).await.unwrap_or_default();
+        let body = timeout(ERROR_BODY_TIMEOUT, read(response, LONGEST_ERROR_BODY)).await;
+        let body = body.ok().and_then(Result::ok).unwrap_or_default();
         return Err(KsefApiError::from_response(status, &headers, &body));
     }
     let body = read(response, max_bytes).await?;
