@@ -27,7 +27,10 @@ async fn a_huge_error_body_costs_about_a_mebibyte() {
     for length in [None, Some(1 << 30)] {
         ksef.script("/", [Fault::Flood(502, length)]);
         let read = async {
-            assert_eq!(http.get(ksef.url()).send_ksef().await.unwrap_err().status_code(), Some(502))
+            assert_eq!(
+                http.get(ksef.url()).send_ksef().await.unwrap_err().status_code(),
+                Some(502)
+            );
         };
         // The body, the buffer that it outgrew, and hyper's own of 400 KiB.
         let (peak, _) = measure(read).await;

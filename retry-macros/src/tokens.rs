@@ -25,6 +25,15 @@ pub fn generated_over(tokens: impl ToTokens) -> (Span, Span) {
     (at(spans.first()), at(spans.last()))
 }
 
+/// The same tokens with the same meaning, which errors show at `location`.
+pub fn relocated(tokens: &TokenStream, location: Span) -> TokenStream {
+    let relocate = |mut token: TokenTree| {
+        token.set_span(token.span().located_at(location));
+        token
+    };
+    tokens.clone().into_iter().map(relocate).collect()
+}
+
 /// A local variable that the user's code cannot name.
 pub fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())

@@ -255,7 +255,7 @@ async fn an_argument_that_is_not_clone_keeps_its_own_type() {
         flaky: &Flaky,
         mode: Mode,
         other: Mode,
-        guard: std::cell::Ref<'_, u32>,
+        guard: tokio::sync::MutexGuard<'_, u32>,
     ) -> Result<u32> {
         flaky.call().await?;
         let Mode::Fast(copied) = mode else { unreachable!() };
@@ -264,8 +264,11 @@ async fn an_argument_that_is_not_clone_keeps_its_own_type() {
         let selected = tokio::select! { mode = speed(&mode), if mode == Mode::Fast(4) => u32::count_ones(mode) };
         Ok(copied + selected + *guard)
     }
-    let cell = RefCell::new(10);
-    assert_retries!(|flaky| f(flaky, Mode::Fast(4), Mode::Named("n".into()), cell.borrow()), 15);
+    let mutex = tokio::sync::Mutex::new(10);
+    assert_retries!(
+        |flaky| f(flaky, Mode::Fast(4), Mode::Named("n".into()), mutex.try_lock().unwrap()),
+        15
+    );
 }
 
 #[tokio::test(start_paused = true)]

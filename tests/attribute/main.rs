@@ -1,6 +1,7 @@
 //! The functions that the attribute takes, and what their bodies see.
 
 #![deny(warnings)]
+#![allow(clippy::many_single_char_names, clippy::type_complexity)]
 
 mod arguments;
 mod error_types;

@@ -119,3 +119,35 @@ async fn retry_codes_retry_only_those_codes_and_only_with_a_4xx() {
         1
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_may_use_what_the_body_moves_or_live_in_a_field() {
+    struct Client {
+        report: Box<dyn FnMut(&KsefApiError, &Retry)>,
+        calls: u8,
+    }
+    impl Client {
+        fn count(&mut self) -> u8 {
+            self.calls += 1;
+            self.calls
+        }
+
+        #[ksef_retry(on_retry = self.report)]
+        async fn call(&mut self, flaky: &Flaky) -> Result<u8> {
+            let calls = self.count();
+            flaky.call().await.map(|()| calls)
+        }
+    }
+    #[ksef_retry(on_retry = |_, _| seen.push(id.clone()))]
+    async fn f(flaky: &Flaky, id: String, seen: &mut Vec<String>) -> Result<Vec<u8>> {
+        let bytes = id.into_bytes();
+        flaky.call().await.map(|()| bytes)
+    }
+    let (sender, reported) = std::sync::mpsc::channel();
+    let mut client =
+        Client { report: Box::new(move |_, retry| sender.send(retry.attempt).unwrap()), calls: 0 };
+    let mut seen = Vec::new();
+    assert_retries!(|flaky| client.call(flaky), 3);
+    assert_retries!(|flaky| f(flaky, "a".into(), &mut seen), b"a");
+    assert_eq!((reported.try_iter().sum::<u32>(), seen.concat()), (3, "aa".into()));
+}

@@ -160,7 +160,7 @@ async fn functions_made_by_macro_rules() {
 
 #[tokio::test(start_paused = true)]
 async fn generated_names_clash_with_none_of_the_users() {
-    #[ksef_retry(deadline_ms = 60_000, cancel = std::future::pending::<()>(), classify = |error| error.classify())]
+    #[ksef_retry(deadline_ms = 60_000, cancel = std::future::pending::<()>(), classify = |error| error.clone().classify())]
     async fn f(
         call: &Flaky,
         wait: u8,

@@ -68,7 +68,10 @@ async fn an_error_is_shared_but_not_kept_and_keys_are_apart() {
 #[tokio::test(start_paused = true)]
 async fn a_caller_that_comes_after_the_result_starts_afresh() {
     let coalescer = Coalescer::<(), u8>::new();
-    let slow = async || Ok(sleep(secs(1)).await).map(|()| 1);
+    let slow = async || {
+        sleep(secs(1)).await;
+        Ok(1)
+    };
     let twice = async {
         (coalescer.run((), slow).await.unwrap(), coalescer.run((), async || Ok(2)).await.unwrap())
     };

@@ -89,18 +89,17 @@ async fn play(limits: [u32; 2], actions: Vec<(u64, Action)>) {
         }
     });
     let watchdog = async {
-        let mut had_room = false;
         loop {
             sleep(ms(20)).await;
-            let admitted = record.borrow().ends.len();
-            let has_room = waiting.get() > 0 && record.borrow().has_room(Instant::now());
-            if has_room {
+            let (admitted, then) = (record.borrow().ends.len(), Instant::now());
+            let could_start = || waiting.get() > 0 && record.borrow().has_room(then);
+            if could_start() {
                 sleep(ms(1)).await;
-                had_room = admitted == record.borrow().ends.len()
-                    && waiting.get() > 0
-                    && record.borrow().has_room(Instant::now() - ms(1));
+                assert!(
+                    record.borrow().ends.len() > admitted || !could_start(),
+                    "a call waits although there is room"
+                );
             }
-            assert!(!had_room, "a call waits although there is room");
         }
     };
     tokio::select! {
@@ -128,9 +127,9 @@ proptest! {
             assert!(futures_util::poll!(tokio::task::coop::unconstrained(&mut line)).is_pending());
             let hurried = RetryPolicy::builder().deadline_ms(2000).build().unwrap();
             let call = with_http_retry(std::future::pending::<Result>, hurried).limit(&limiter);
-            call.await.unwrap_err().retry_after().unwrap() - secs(5)
+            call.await.unwrap_err().retry_after().unwrap()
         });
-        let exact = Windows::least_time(limits.map(i64::from), ahead + 1);
+        let exact = Windows::least_time(limits.map(i64::from), ahead + 1) + secs(5);
         prop_assert!(reckoned <= exact);
         if limits[2] < 30 * limits[1] {
             prop_assert_eq!(reckoned, exact);

@@ -118,7 +118,8 @@ fn a_poll_policy_is_checked() {
 
 #[test]
 fn every_status_code_gives_the_stated_result() {
-    let table: [(Operation, &[i32], &[i32], &[i32]); 7] = [
+    type Codes = &'static [i32];
+    let table: [(Operation, Codes, Codes, Codes); 7] = [
         (Operation::Auth, &[100], &[415, 425, 450, 460, 470, 480, 500], &[550]),
         (Operation::OnlineSession, &[100, 170], &[415, 440, 445], &[]),
         (Operation::BatchSession, &[100, 150], &[405, 415, 420, 430, 435, 440, 445, 500], &[]),

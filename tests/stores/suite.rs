@@ -52,7 +52,7 @@ pub async fn a_slot_is_held_until_a_window_after_its_attempt(ksef: KsefLimiters)
         drop(permit);
     };
     tokio::join!(hold, async {
-        assert_eq!((refusal(&limiter).await, start.elapsed() >= ms(350)), (None, true))
+        assert_eq!((refusal(&limiter).await, start.elapsed() >= ms(350)), (None, true));
     });
 }
 

@@ -53,7 +53,7 @@ fn arm(case: &Case<'_>, generics: &mut Generics, private: &TokenStream) -> Token
     quote!(#path { #(#members: ref #names),* } => #failure,)
 }
 
-/// Whether this is a type parameter that is not declared to implement `Classify`.
+/// Whether this is a sized type parameter that is not declared to implement `Classify`.
 fn is_unbounded_parameter(ty: &Type, generics: &Generics) -> bool {
     let is_named =
         |ty: &Type, name: &Ident| matches!(ty, Type::Path(path) if path.path.is_ident(name));
@@ -68,7 +68,10 @@ fn is_unbounded_parameter(ty: &Type, generics: &Generics) -> bool {
         }
         _ => None,
     });
-    !more.chain([&parameter.bounds]).flat_map(flatten).any(|token| token.to_string() == "Classify")
+    !more
+        .chain([&parameter.bounds])
+        .flat_map(flatten)
+        .any(|token| matches!(&*token.to_string(), "Classify" | "?"))
 }
 
 /// Whether the field is plainly the wrapped error, by thiserror's conventions.

@@ -9,7 +9,7 @@ use syn::visit_mut::VisitMut;
 use syn::{Ident, Signature, Token};
 
 use super::function::Body;
-use super::options::{Kind as OptionKind, Options, is_borrowing_closure};
+use super::options::{Lifespan, Options};
 use super::parameters::{self, Borrows, Kind, Parameter};
 use super::receiver::{RenameSelf, renamed};
 use super::usage::{self, Access, Usage};
@@ -21,6 +21,7 @@ pub struct Statements {
     pub before_loop: TokenStream,
     pub before_attempt: TokenStream,
     pub in_attempt: TokenStream,
+    pub after_attempt: TokenStream,
     pub before_retry: TokenStream,
 }
 
@@ -30,6 +31,8 @@ enum Treatment {
     None,
     /// It is put back from a spare copy before each retry, if it is `Clone`.
     Refill,
+    /// The same, but straight after each attempt, since a hook uses it.
+    RefillAtOnce,
     /// It is a `&mut`, shadowed by a reborrow.
     Reborrow,
     /// It may be a `&mut` in disguise, shadowed by a reborrow or else a clone.
@@ -47,26 +50,25 @@ pub fn prepare(
     let parameters = parameters::collect(sig, body);
     let names = || parameters.iter().map(|parameter| parameter.name.clone());
     let in_body = usage::of(names(), |scan| scan.visit_block_mut(body.block));
-    let [in_kept_options, in_passing_options] = [true, false].map(|kept| {
-        usage::of(names(), |scan| {
-            let evaluated = options.0.iter().filter(|given| {
-                given.spec.kind == OptionKind::Value && !is_borrowing_closure(&given.value)
-            });
-            for given in evaluated.filter(|given| given.spec.is_kept() == kept) {
-                scan.place(
-                    &mut given.value.clone(),
-                    if kept { Access::Move } else { Access::Borrow },
-                );
-            }
-        })
-    });
+    let [in_copied_options, in_kept_options, in_hooks] =
+        [Lifespan::Copied, Lifespan::Kept, Lifespan::Remade].map(|lifespan| {
+            let access = if lifespan == Lifespan::Kept { Access::Move } else { Access::Borrow };
+            let values = options.0.iter().filter(|given| given.lifespan() == Some(lifespan));
+            usage::of(names(), |scan| {
+                values.for_each(|given| scan.place(&mut given.value.clone(), access));
+            })
+        });
 
     let mut statements = Statements::default();
     for (at, parameter) in parameters.iter().enumerate().filter(|&(at, _)| in_body[at].is_used) {
         let (usage, kept) = (in_body[at], in_kept_options[at]);
-        let option_may_move = kept.may_move || in_passing_options[at].moved_at.is_some();
-        let treatment = choose(parameter, usage, kept.is_used, option_may_move);
-        let is_shadowed = !matches!(treatment, Treatment::None | Treatment::Refill);
+        let option_may_move = kept.may_move || in_copied_options[at].moved_at.is_some();
+        let treatment = match choose(parameter, usage, kept.is_used, option_may_move) {
+            Treatment::Refill if in_hooks[at].is_used => Treatment::RefillAtOnce,
+            treatment => treatment,
+        };
+        let is_shadowed =
+            matches!(treatment, Treatment::Reborrow | Treatment::Own | Treatment::Share);
 
         let mut inner = parameter.name.clone();
         if is_shadowed && inner == "self" {
@@ -76,8 +78,9 @@ pub fn prepare(
         let Parameter { name, cfgs, kind, .. } = parameter;
         let span = generated_at(name.span());
         let needs_mut = match treatment {
-            Treatment::Reborrow | Treatment::Share => false,
-            Treatment::Refill | Treatment::Own => true,
+            Treatment::Reborrow => false,
+            Treatment::Share => parameter.declared_mut.is_some(),
+            Treatment::Refill | Treatment::RefillAtOnce | Treatment::Own => true,
             Treatment::None => parameter.is_owned() && !kept.is_used,
         };
         if needs_mut && *kind == Kind::Matched {
@@ -148,16 +151,23 @@ impl Statements {
         let spare = format_ident!("spare{number}", span = span);
         let way = quote_spanned!(span=> #private::probe(&#name).way());
 
-        if let (Some(check), Treatment::Refill | Treatment::Share) = (check, treatment) {
+        if let Some(check) = check.filter(|_| {
+            !matches!(treatment, Treatment::None | Treatment::Reborrow | Treatment::Own)
+        }) {
             let check = Ident::new(check, span);
             self.before_loop.extend(quote_spanned!(span=> #(#cfgs)* #private::#check(&#name);));
         }
         let shadow = match treatment {
             Treatment::None => return,
-            Treatment::Refill => {
+            Treatment::Refill | Treatment::RefillAtOnce => {
                 self.before_loop
                     .extend(quote_spanned!(span=> #(#cfgs)* let #spare = #way.spare(&#name);));
-                return self.before_retry.extend(quote_spanned! {span=>
+                let slot = if treatment == Treatment::Refill {
+                    &mut self.before_retry
+                } else {
+                    &mut self.after_attempt
+                };
+                return slot.extend(quote_spanned! {span=>
                     #(#cfgs)*
                     match #spare.fresh() {
                         ::core::option::Option::Some(fresh) => #name = fresh,
@@ -168,6 +178,10 @@ impl Statements {
             Treatment::Reborrow => quote_spanned!(span=> &mut *#name),
             Treatment::Own => quote_spanned!(span=> #way.own(&mut #name)),
             Treatment::Share => {
+                // The option may or may not need the `mut`; this keeps it from being called unused.
+                let keep_mut =
+                    declared_mut.map(|_| quote_spanned!(span=> #(#cfgs)* let _ = &mut #name;));
+                self.before_loop.extend(keep_mut);
                 self.before_loop
                     .extend(quote_spanned!(span=> #(#cfgs)* let #spare = #way.share(&#name);));
                 quote_spanned!(span=> ::core::clone::Clone::clone(&#spare))

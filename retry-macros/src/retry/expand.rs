@@ -2,7 +2,7 @@
 //!
 //! The body becomes an `async` block, not a closure, which would break `&mut self` and `Send`.
 
-use proc_macro2::{Ident, TokenStream, TokenTree};
+use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
@@ -10,10 +10,10 @@ use syn::{Expr, Result, Signature, Stmt, Type};
 
 use super::arguments::{self, Statements};
 use super::function::{Body, Function, with_body};
-use super::options::{Given, Kind, Options, is_borrowing_closure};
+use super::options::{Given, Kind, Lifespan, Options};
 use super::receiver::RenameSelf;
 use super::{output, plan, validate};
-use crate::tokens::{generated_at, local, private_module};
+use crate::tokens::{generated_at, local, private_module, relocated};
 
 pub fn wrap_body(function: &mut Function, mut options: Options) -> Result<()> {
     if function.sig.asyncness.is_none() {
@@ -34,7 +34,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
     let [call, ending, result, wait, cancel] =
         ["call", "ending", "result", "wait", "cancel"].map(local);
 
-    let Statements { before_loop, before_attempt, in_attempt, before_retry } =
+    let Statements { before_loop, before_attempt, in_attempt, after_attempt, before_retry } =
         arguments::prepare(sig, body, options, private);
 
     let output = output::inferred(&body.output);
@@ -84,6 +84,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
         loop {
             let #wait = {
                 let #ending = { #before_attempt #attempt.await };
+                #after_attempt
                 match #settle {
                     ::core::ops::ControlFlow::Break(#result) => break #result,
                     ::core::ops::ControlFlow::Continue(#wait) => #wait,
@@ -97,16 +98,16 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
 
 /// The statement that evaluates an option, once a call.
 fn evaluate(
-    Given { spec, value, .. }: &Given,
+    given @ Given { spec, value, .. }: &Given,
     output: &Type,
     private: &TokenStream,
 ) -> TokenStream {
     let span = generated_at(value.span());
     let (call, variable, method) = (local("call"), local(spec.name), Ident::new(spec.name, span));
     match spec.name {
-        "classify" | "on_retry" if is_borrowing_closure(value) => TokenStream::new(),
+        _ if given.lifespan() == Some(Lifespan::Remade) => TokenStream::new(),
         "classify" | "on_retry" => {
-            let hook = hook(spec.name, value, output, private);
+            let hook = hook(given, output, private);
             quote!(let mut #variable = #hook;)
         }
         "cancel" => quote! {
@@ -116,21 +117,19 @@ fn evaluate(
     }
 }
 
-fn hook(name: &str, value: &Expr, output: &Type, private: &TokenStream) -> TokenStream {
-    let name = local(name);
-    quote!(#private::Hooks::<#output>::#name(#value))
+fn hook(Given { name, value, .. }: &Given, output: &Type, private: &TokenStream) -> TokenStream {
+    let span = generated_at(value.span());
+    let (private, name) = (relocated(private, span), Ident::new(&name.to_string(), span));
+    quote_spanned!(span=> #private::Hooks::<#output>::#name(#value))
 }
 
 /// The `classify` and `on_retry` arguments of `settle`.
 fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream {
     let [error, retry] = ["error", "retry"].map(local);
     let given = |name| {
-        let value = options.value(name)?;
-        Some(if is_borrowing_closure(value) {
-            hook(name, value, output, private)
-        } else {
-            local(name).into_token_stream()
-        })
+        let given = options.get(name)?;
+        let is_remade = given.lifespan() == Some(Lifespan::Remade);
+        Some(if is_remade { hook(given, output, private) } else { local(name).into_token_stream() })
     };
     let (verdict, probe) = match given("classify") {
         Some(classify) => (quote!(#classify.call(#error)), quote!(known)),
@@ -151,11 +150,6 @@ fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream
 /// type, so that the compiler reports them as one error.
 fn about_output(function: &str, output: &Type, private: &TokenStream) -> TokenStream {
     let span = generated_at(output.span());
-    let relocate = |mut token: TokenTree| {
-        token.set_span(token.span().located_at(span));
-        token
-    };
-    let (private, function) =
-        (private.clone().into_iter().map(relocate), Ident::new(function, span));
-    quote_spanned!(span=> #(#private)*::#function::<#output>())
+    let (private, function) = (relocated(private, span), Ident::new(function, span));
+    quote_spanned!(span=> #private::#function::<#output>())
 }

@@ -57,7 +57,7 @@ impl Scan {
             }
             match argument {
                 Expr::Assign(named) if access == Access::Borrow => {
-                    self.place(&mut named.right, access)
+                    self.place(&mut named.right, access);
                 }
                 _ => self.place(argument, access),
             }
@@ -73,7 +73,7 @@ impl Scan {
             is_after_move |= matches!(token, TokenTree::Ident(ident) if ident == "move");
             self.scoped(is_after_move, |scan| match token {
                 TokenTree::Ident(ident) if !is_member(before) => {
-                    scan.note(ident, access(before, after, borrows_bare))
+                    scan.note(ident, access(before, after, borrows_bare));
                 }
                 TokenTree::Literal(literal) => scan.format_string(&literal.to_string()),
                 TokenTree::Group(group) => {

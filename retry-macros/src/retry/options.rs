@@ -2,7 +2,10 @@
 
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
+use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Path, Result, Token, parse_quote_spanned};
+
+use crate::tokens::generated_at;
 
 /// What an option takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -89,12 +92,30 @@ impl Options {
     }
 }
 
-impl Spec {
-    /// Whether the call keeps the value itself, with what it borrows, and not a copy.
-    pub fn is_kept(&self) -> bool {
-        matches!(self.name, "cancel" | "classify" | "on_retry")
-    }
+/// For how long the value of a run-time option, and what it borrows, is needed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifespan {
+    /// The call takes a copy at its start.
+    Copied,
+    Kept,
+    /// A closure without `move`. Making it has no effect, so it is made only where it is called. It
+    /// then borrows nothing while the body runs, and both can use `&mut self`.
+    Remade,
+}
 
+impl Given {
+    pub fn lifespan(&self) -> Option<Lifespan> {
+        match (self.spec.name, peel(&self.value)) {
+            ("classify" | "on_retry", Expr::Closure(closure)) if closure.capture.is_none() => {
+                Some(Lifespan::Remade)
+            }
+            ("classify" | "on_retry" | "cancel", _) => Some(Lifespan::Kept),
+            _ => (self.spec.kind == Kind::Value).then_some(Lifespan::Copied),
+        }
+    }
+}
+
+impl Spec {
     pub fn advice(&self) -> String {
         format!("write `{} = {}`", self.name, self.example)
     }
@@ -137,7 +158,23 @@ impl Parse for Given {
                 format!("`{name}` needs `=` and a value; {}", spec.advice()),
             ));
         };
-        Ok(Self { spec, name, value })
+        Ok(Self { spec, name, value: field_as_closure(spec, value) })
+    }
+}
+
+/// A hook in a field, as in `on_retry = self.report`, is called in place and not moved out.
+fn field_as_closure(spec: &Spec, value: Expr) -> Expr {
+    let place = match peel(&value) {
+        Expr::Reference(reference) => &reference.expr,
+        other => other,
+    };
+    let span = generated_at(value.span());
+    match (spec.name, place) {
+        ("classify", Expr::Field(field)) => parse_quote_spanned!(span=> |error| (#field)(error)),
+        ("on_retry", Expr::Field(field)) => {
+            parse_quote_spanned!(span=> |error, retry| (#field)(error, retry))
+        }
+        _ => value,
     }
 }
 
@@ -150,12 +187,6 @@ pub fn peel(mut expr: &Expr) -> &Expr {
             _ => return expr,
         }
     }
-}
-
-/// Making such a closure has no effect, so it is made only where it is called. It then borrows
-/// nothing while the body runs, and both can use `&mut self`.
-pub fn is_borrowing_closure(value: &Expr) -> bool {
-    matches!(peel(value), Expr::Closure(closure) if closure.capture.is_none())
 }
 
 fn unknown(name: &Ident) -> Error {

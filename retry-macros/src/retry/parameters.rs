@@ -172,7 +172,7 @@ fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool)
 pub fn set_mut(sig: &mut Signature, rebindings: &mut [&mut Local], name: &Ident, is_mut: bool) {
     // With the name's own span: `#[instrument]` takes the hygiene of `self` from the first token.
     let adjust = |old: &mut Option<Token![mut]>| {
-        *old = is_mut.then(|| old.unwrap_or(Token![mut](name.span())))
+        *old = is_mut.then(|| old.unwrap_or(Token![mut](name.span())));
     };
     let set = |pat: &mut Pat| {
         let mut found = false;
