@@ -165,7 +165,7 @@ fn draw((_, limits, calls): (&str, Limits, usize)) -> Result<(), Box<dyn std::er
         .y_label_area_size(50);
     let mut chart = chart.build_cartesian_2d(0.0..SECONDS, 0..calls + 12)?;
     let mut mesh = chart.configure_mesh();
-    mesh.max_light_lines(0)
+    mesh.light_line_style(TRANSPARENT)
         .label_style(("sans-serif", 15))
         .x_label_formatter(&|x| format!("{x:.0}"))
         .x_desc("seconds")
