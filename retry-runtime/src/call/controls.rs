@@ -54,13 +54,6 @@ impl Controls {
         }
     }
 
-    /// Takes over a call whose first attempt ran without controls.
-    pub(crate) fn adopt(&mut self, course: Course, effects: Effects) {
-        (self.course, self.effects) = (course, effects);
-        self.deadline = deadline::inherited();
-        self.stage = Stage::Running { timeout: None };
-    }
-
     /// Polls one attempt, from the wait before it to its end. `body` is first called once the
     /// attempt is let in.
     #[inline]
@@ -82,14 +75,14 @@ impl Controls {
             ledger::tally(&mut self.effects, || rules::poll_body(plan.idempotent, || body(cx)))
         });
         self.is_paced_inside = ledger::pacing() != pacing;
-        let Poll::Ready((result, effects)) = polled else {
+        let Poll::Ready((result, tally)) = polled else {
             let cutoff = ready!(self.poll_cutoff(cx));
             if self.is_paced_inside {
                 self.gates.excuse();
             }
             return Poll::Ready(Err(cutoff));
         };
-        self.effects = effects;
+        self.effects = tally.effects();
         Poll::Ready(Ok(result))
     }
 

@@ -53,5 +53,5 @@ pub(crate) async fn run_until<F: Future>(
     let watched = poll_fn(|cx| {
         hand_down(Some(deadline), || ledger::tally(&mut sum, || check.as_mut().poll(cx)))
     });
-    timeout_at(deadline, watched).await.ok()
+    timeout_at(deadline, watched).await.ok().map(|(output, tally)| (output, tally.effects()))
 }

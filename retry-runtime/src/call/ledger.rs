@@ -57,17 +57,28 @@ pub(crate) fn retract(effects: Effects) {
     LEDGER.set(LEDGER.get().minus(effects));
 }
 
+/// The effects of an attempt that has just ended, not yet read, since a success has no use for them.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Tally(Effects);
+
+impl Tally {
+    /// Must be called in the poll in which the attempt ended.
+    #[inline]
+    pub(crate) fn effects(self) -> Effects {
+        LEDGER.get().minus(self.0)
+    }
+}
+
 /// Polls an attempt, keeping in `sum` what its earlier polls recorded.
 #[inline]
-pub(crate) fn tally<T>(sum: &mut Effects, poll: impl FnOnce() -> Poll<T>) -> Poll<(T, Effects)> {
-    let start = LEDGER.get().minus(*sum);
-    let polled = poll();
-    // The optimiser drops this read where the attempt succeeds and nobody looks at it.
-    let effects = LEDGER.get().minus(start);
-    if polled.is_pending() {
-        *sum = effects;
-    }
-    polled.map(|output| (output, effects))
+pub(crate) fn tally<T>(sum: &mut Effects, poll: impl FnOnce() -> Poll<T>) -> Poll<(T, Tally)> {
+    let tally = Tally(LEDGER.get().minus(*sum));
+    let Poll::Ready(output) = poll() else {
+        *sum = tally.effects();
+        return Poll::Pending;
+    };
+    Poll::Ready((output, tally))
 }
 
 /// Runs `poll`, and makes the writes that it records count as repeatable.

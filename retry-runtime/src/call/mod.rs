@@ -15,6 +15,6 @@ mod rules;
 pub use controlled::ControlledCall;
 pub(crate) use controls::Controls;
 pub use fallible::Fallible;
+pub(crate) use plain::Wait;
 pub use plain::{PlainCall, Undeclared};
-pub(crate) use rules::Course;
 pub use rules::{Plan, Retry};

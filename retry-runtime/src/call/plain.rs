@@ -9,17 +9,18 @@ use tokio::time::{Sleep, sleep};
 
 use super::deadline;
 use super::fallible::Fallible;
-use super::ledger::{self, Effects};
+use super::ledger::{self, Effects, Tally};
 use super::rules::{self, Course, Plan, Retry};
 use crate::failure::Failure;
 use crate::policy::Obey;
+use crate::telemetry::Name;
 use crate::telemetry::metrics::Stopwatch;
 
 #[doc(hidden)]
 pub struct PlainCall(Course);
 
 /// Boxed, so that a call that succeeds does not carry room for a timer.
-type Wait = Pin<Box<Sleep>>;
+pub(crate) type Wait = Pin<Box<Sleep>>;
 
 /// In place of a `bool` where `idempotent` is not written, so that the check compiles away.
 #[doc(hidden)]
@@ -34,6 +35,19 @@ impl From<Undeclared> for Option<bool> {
 }
 
 impl PlainCall {
+    /// For a future that is made before it is first polled; see `start_once`.
+    pub(crate) const IDLE: Self = Self(Course::since(Stopwatch::IDLE));
+
+    #[inline]
+    pub(crate) fn start_once(&mut self) {
+        self.0.started.start_once();
+    }
+
+    #[inline]
+    pub(crate) fn succeeded(&self, name: Name) {
+        self.0.succeeded(name);
+    }
+
     #[inline]
     #[must_use]
     pub fn start() -> Self {
@@ -48,16 +62,16 @@ impl PlainCall {
     #[inline]
     pub fn settle<R: Fallible>(
         &mut self,
-        (result, effects): (R, Effects),
+        (result, tally): (R, Tally),
         plan: &Plan<'_>,
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> ControlFlow<R, Wait> {
         let Some(error) = result.error() else {
-            self.0.succeeded(plan.name);
+            self.succeeded(plan.name);
             return ControlFlow::Break(result);
         };
-        match self.failed(plan, &classify(error), effects) {
+        match self.failed(plan, &classify(error), tally.effects()) {
             Some((retry, wait)) => {
                 on_retry(error, &retry);
                 ControlFlow::Continue(wait)
@@ -91,7 +105,7 @@ pin_project! {
 }
 
 impl<I: Into<Option<bool>> + Copy, F: Future> Future for Attempt<I, F> {
-    type Output = (F::Output, Effects);
+    type Output = (F::Output, Tally);
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {

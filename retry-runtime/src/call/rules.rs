@@ -35,21 +35,21 @@ pub struct Retry {
 
 /// What a call remembers between attempts. It has no `Drop`, which keeps a success cheap.
 #[derive(Clone, Copy)]
-pub(crate) struct Course {
+pub(super) struct Course {
     /// Attempts that have ended.
     attempts: u32,
     maybe_processed: bool,
-    started: Stopwatch,
+    pub(super) started: Stopwatch,
 }
 
 impl Course {
     #[inline]
-    pub(crate) fn since(started: Stopwatch) -> Self {
+    pub(super) const fn since(started: Stopwatch) -> Self {
         Self { attempts: 0, maybe_processed: false, started }
     }
 
     #[inline]
-    pub(crate) fn succeeded(self, name: Name) {
+    pub(super) fn succeeded(self, name: Name) {
         metrics::attempt_ended(name, None);
         metrics::call_ended(name, Outcome::Ok, self.attempts.saturating_add(1), self.started);
     }

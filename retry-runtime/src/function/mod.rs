@@ -1,26 +1,22 @@
 //! `with_http_retry`: the same steps as the attribute takes, around a closure.
 
+mod drive;
 mod hooks;
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::future::{Pending, pending};
-use std::ops::ControlFlow;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
 use crate::breaker::Breaker;
-use crate::call::ledger::{self, Effects};
-use crate::call::{Controls, Course, Plan, Retry};
-use crate::error::KsefApiError;
+use crate::call::ledger::Effects;
+use crate::call::{Controls, PlainCall, Retry, Wait};
 use crate::failure::Failure;
 use crate::limiter::Limiter;
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
-use crate::telemetry::metrics::Stopwatch;
-use hooks::{Classifier, Observer, Unset};
+use hooks::Unset;
 
 const DEFAULT_NAME: Name = Name::Given("with_http_retry");
 
@@ -47,8 +43,8 @@ where
     F: FnMut() -> Fut,
     Fut: Future<Output = Result<T, E>>,
 {
-    let state =
-        State { operation, policy, effects: Effects::NONE, started: Stopwatch::IDLE, extras: None };
+    let mode = if policy.is_timed() { Mode::Controlled(Extras::new()) } else { Mode::Plain };
+    let state = State { operation, policy, call: PlainCall::IDLE, effects: Effects::NONE, mode };
     WithHttpRetry { attempt: None, cancel: pending(), classify: Unset, on_retry: Unset, state }
 }
 
@@ -71,12 +67,18 @@ pin_project! {
 struct State<F> {
     operation: F,
     policy: RetryPolicy,
+    call: PlainCall,
     effects: Effects,
-    started: Stopwatch,
-    extras: Option<Box<Extras>>,
+    mode: Mode,
 }
 
-/// All that a call without options or timers needs only once it has failed.
+/// Like the attribute, a call takes the plain steps unless it has a timer or an option.
+enum Mode {
+    Plain,
+    Waiting(Wait),
+    Controlled(Box<Extras>),
+}
+
 struct Extras {
     controls: Controls,
     name: Name,
@@ -85,16 +87,10 @@ struct Extras {
 }
 
 impl Extras {
-    fn of(slot: &mut Option<Box<Self>>) -> &mut Self {
-        slot.get_or_insert_with(|| {
-            let controls = Controls::new();
-            Box::new(Self {
-                controls,
-                name: DEFAULT_NAME,
-                retry_codes: Vec::new(),
-                idempotent: None,
-            })
-        })
+    #[inline]
+    fn new() -> Box<Self> {
+        let controls = Controls::new();
+        Box::new(Self { controls, name: DEFAULT_NAME, retry_codes: Vec::new(), idempotent: None })
     }
 }
 
@@ -154,101 +150,12 @@ where
     }
 
     fn extras(&mut self) -> &mut Extras {
-        Extras::of(&mut self.state.extras)
-    }
-}
-
-impl<F, Fut, T, E, K, H, C> Future for WithHttpRetry<F, Fut, K, H, C>
-where
-    F: FnMut() -> Fut,
-    Fut: Future<Output = Result<T, E>>,
-    E: From<KsefApiError>,
-    K: Classifier<E>,
-    H: Observer<E>,
-    C: Future,
-{
-    type Output = Result<T, E>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Parts { mut attempt, state, .. } = self.as_mut().project();
-        let mut first_error = None;
-        if state.extras.is_none() && !state.policy.is_timed() {
-            if attempt.is_none() {
-                state.started = Stopwatch::start();
-            }
-            let body = || poll_operation(&mut state.operation, attempt.as_mut(), cx);
-            match ready!(ledger::tally(&mut state.effects, body)) {
-                (Ok(value), _) => {
-                    Course::since(state.started).succeeded(DEFAULT_NAME);
-                    return Poll::Ready(Ok(value));
-                }
-                (Err(error), effects) => first_error = Some((error, effects)),
-            }
+        if !matches!(self.state.mode, Mode::Controlled(_)) {
+            self.state.mode = Mode::Controlled(Extras::new());
         }
-        self.poll_controlled(first_error, cx)
+        let Mode::Controlled(extras) = &mut self.state.mode else { unreachable!("set above") };
+        extras
     }
-}
-
-impl<F, Fut, T, E, K, H, C> WithHttpRetry<F, Fut, K, H, C>
-where
-    F: FnMut() -> Fut,
-    Fut: Future<Output = Result<T, E>>,
-    E: From<KsefApiError>,
-    K: Classifier<E>,
-    H: Observer<E>,
-    C: Future,
-{
-    #[inline(never)]
-    fn poll_controlled(
-        self: Pin<&mut Self>,
-        mut first_error: Option<(E, Effects)>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<T, E>> {
-        let Parts { mut attempt, mut cancel, classify, on_retry, state } = self.project();
-        let Extras { controls, name, retry_codes, idempotent } = Extras::of(&mut state.extras);
-        let plan = Plan {
-            name: *name,
-            policy: state.policy,
-            retry_codes,
-            idempotent: *idempotent,
-            is_outer_loop: true,
-        };
-        loop {
-            let ending = if let Some((error, effects)) = first_error.take() {
-                controls.adopt(Course::since(state.started), effects);
-                Ok(Err(error))
-            } else {
-                ready!(controls.poll_attempt(&plan, cancel.as_mut(), cx, |cx| {
-                    poll_operation(&mut state.operation, attempt.as_mut(), cx)
-                }))
-            };
-            attempt.set(None);
-            let next = controls.settle(
-                ending,
-                &plan,
-                E::from,
-                |error| classify.classify(error),
-                |error, retry| on_retry.on_retry(error, retry),
-            );
-            if let ControlFlow::Break(result) = next {
-                return Poll::Ready(result);
-            }
-        }
-    }
-}
-
-/// Polls the running attempt, starting one if there is none.
-#[inline]
-fn poll_operation<Fut: Future>(
-    operation: &mut impl FnMut() -> Fut,
-    mut attempt: Pin<&mut Option<Fut>>,
-    cx: &mut Context<'_>,
-) -> Poll<Fut::Output> {
-    if attempt.is_none() {
-        attempt.set(Some(operation()));
-    }
-    attempt.as_pin_mut().map_or(Poll::Pending, |attempt| attempt.poll(cx))
 }
 
 impl<F, Fut, K, H, C> fmt::Debug for WithHttpRetry<F, Fut, K, H, C> {

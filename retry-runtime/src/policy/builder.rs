@@ -1,6 +1,6 @@
 //! The rules for a policy's values. The attribute, the builder and serde all go through here.
 
-use super::{PolicyError, RetryPolicy, Setting};
+use super::{Jitter, PolicyError, RetryPolicy, Setting};
 
 /// The most that any duration can be set to.
 pub(crate) const LONGEST_MS: u64 = i32::MAX as u64;
@@ -128,25 +128,27 @@ impl RetryPolicyBuilder {
     #[doc(hidden)]
     #[must_use]
     #[expect(clippy::cast_possible_truncation, reason = "valid values fit")]
+    #[inline]
     pub const fn build_unchecked(&self) -> RetryPolicy {
-        let default_jitter = if self.full_jitter { 0 } else { self.base() / 10 };
+        let jitter_ms = or(self.jitter_ms, self.base() / 10) as u32;
         RetryPolicy {
             max_attempts: self.max_attempts,
             base_delay_ms: self.base() as u32,
             max_delay_ms: self.max_delay_ms as u32,
             max_retry_after_ms: self.max_retry_after_ms as u32,
-            jitter_ms: or(self.jitter_ms, default_jitter) as u32,
-            full_jitter: self.full_jitter,
+            jitter: if self.full_jitter { Jitter::Full } else { Jitter::UpToMs(jitter_ms) },
             deadline_ms: or(self.deadline_ms, 0) as u32,
             attempt_timeout_ms: or(self.attempt_timeout_ms, 0) as u32,
         }
     }
 
+    #[inline]
     const fn base(&self) -> u64 {
         or(self.base_delay_ms, DEFAULT_BASE_DELAY_MS)
     }
 
     /// Always blames a setting that was written, so that the attribute has something to underline.
+    #[inline]
     const fn validate(&self) -> Result<(), PolicyError> {
         let jitter = or(self.jitter_ms, 0);
         require!(
@@ -204,6 +206,7 @@ impl RetryPolicyBuilder {
 }
 
 /// `Option::unwrap_or`, which is not `const`.
+#[inline]
 const fn or(value: Option<u64>, default: u64) -> u64 {
     match value {
         Some(value) => value,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::RetryPolicy;
+use super::{Jitter, RetryPolicy};
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a table of retry settings")]
@@ -50,8 +50,11 @@ impl Serialize for RetryPolicy {
             base_delay_ms: Some(self.base_delay_ms.into()),
             max_delay_ms: Some(self.max_delay_ms.into()),
             max_retry_after_ms: Some(self.max_retry_after_ms.into()),
-            jitter_ms: Some(self.jitter_ms.into()),
-            full_jitter: Some(self.full_jitter),
+            jitter_ms: match self.jitter {
+                Jitter::UpToMs(ms) => Some(ms.into()),
+                Jitter::Full => None,
+            },
+            full_jitter: Some(self.jitter == Jitter::Full),
             deadline_ms: unless_zero(self.deadline_ms),
             attempt_timeout_ms: unless_zero(self.attempt_timeout_ms),
         };

@@ -33,11 +33,16 @@ pub struct RetryPolicy {
     base_delay_ms: u32,
     max_delay_ms: u32,
     max_retry_after_ms: u32,
-    jitter_ms: u32,
-    full_jitter: bool,
+    jitter: Jitter,
     // Zero, which the builder rejects for these two, stands for "none".
     deadline_ms: u32,
     attempt_timeout_ms: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Jitter {
+    UpToMs(u32),
+    Full,
 }
 
 /// How much of a server's `Retry-After` a wait honours.
@@ -96,10 +101,9 @@ impl RetryPolicy {
         let doubled = u64::from(self.base_delay_ms) << attempt.saturating_sub(1).min(32);
         let max = u64::from(self.max_delay_ms);
         let draw_up_to = |most: u64| random % (most + 1);
-        Duration::from_millis(if self.full_jitter {
-            draw_up_to(doubled.min(max))
-        } else {
-            (doubled + draw_up_to(self.jitter_ms.into())).min(max)
+        Duration::from_millis(match self.jitter {
+            Jitter::UpToMs(most) => (doubled + draw_up_to(most.into())).min(max),
+            Jitter::Full => draw_up_to(doubled.min(max)),
         })
     }
 }

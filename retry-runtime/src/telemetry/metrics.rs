@@ -31,6 +31,10 @@ impl Stopwatch {
         Self(Some(Instant::now()))
     }
 
+    pub(crate) fn start_once(&mut self) {
+        self.0.get_or_insert_with(Instant::now);
+    }
+
     fn seconds(self) -> f64 {
         self.0.map_or(0.0, |start| start.elapsed().as_secs_f64())
     }

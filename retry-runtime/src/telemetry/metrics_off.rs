@@ -15,6 +15,10 @@ impl Stopwatch {
     pub(crate) fn start() -> Self {
         Self
     }
+
+    #[inline]
+    #[expect(clippy::unused_self)]
+    pub(crate) fn start_once(&mut self) {}
 }
 
 #[inline]
