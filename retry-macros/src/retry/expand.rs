@@ -131,19 +131,21 @@ fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream
         let is_remade = given.lifespan() == Some(Lifespan::Remade);
         Some(if is_remade { hook(given, output, private) } else { local(name).into_token_stream() })
     };
-    let (verdict, probe) = match given("classify") {
-        Some(classify) => (quote!(#classify.call(#error)), quote!(known)),
-        // A `Classify` written by hand may not mention the `KsefApiError` inside.
-        None => {
-            let classify = about_output("classify", output, private);
-            (quote!(#classify(#error)), quote!(sources))
+    let informed = |verdict, probe| quote!(|#error| #private::inform(#verdict(#error), #private::#probe(#error).failure()));
+    let classify = match given("classify") {
+        Some(classify) => informed(quote!(#classify.call), local("known")),
+        // The usual case, which compiles faster without a closure.
+        None if output::fails_with_ksef_api_error(output) => {
+            about_output("classify", output, private)
         }
+        // A `Classify` written by hand may not mention the `KsefApiError` inside.
+        None => informed(about_output("classify", output, private), local("sources")),
     };
     let on_retry = match given("on_retry") {
         Some(on_retry) => quote!(|#error, #retry| #on_retry.call(#error, #retry)),
         None => quote!(#private::ignore),
     };
-    quote!(|#error| #private::inform(#verdict, #private::#probe(#error).failure()), #on_retry)
+    quote!(#classify, #on_retry)
 }
 
 /// Calls a function whose bounds the return type may fail. All such calls have one span, on that

@@ -3,13 +3,18 @@
 use syn::visit_mut::{self, VisitMut};
 use syn::{AngleBracketedGenericArguments, GenericArgument, Type, parse_quote};
 
-use crate::tokens::free_idents;
+use crate::tokens::{flatten, free_idents, is_punct};
 
 /// With `_` for each `impl Trait`.
 pub fn inferred(output: &Type) -> Type {
     let mut output = output.clone();
     EraseImplTrait.visit_type_mut(&mut output);
     output
+}
+
+/// Whether it is written `Result<_, KsefApiError>`.
+pub fn fails_with_ksef_api_error(output: &Type) -> bool {
+    matches!(&flatten(output)[..], [.., comma, error, _] if is_punct(Some(comma), ",") && error.to_string() == "KsefApiError")
 }
 
 /// For where only its error matters, and nothing could infer an `impl Trait` value.

@@ -12,13 +12,13 @@ use crate::tokens::{
 
 /// An expression of type `&'static Plan`.
 pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> TokenStream {
-    let policy = local("policy");
+    let [policy, verdict] = ["policy", "verdict"].map(local);
     let timing = || options.0.iter().filter_map(|given| Some((given, given.spec.setting?)));
     let setters = timing().map(|(Given { name, value, .. }, _)| quote!(.#name(#value)));
     let checks = timing().map(|(Given { name, value, .. }, setting)| {
         let (start, end) = generated_over(quote!(#name #value));
         let setting = Ident::new(setting, start);
-        let method = quote_spanned!(start=> policy.blame);
+        let method = quote_spanned!(start=> verdict.blame);
         let arguments = quote_spanned!(end=> (#private::Setting::#setting));
         quote!(#method #arguments;)
     });
@@ -40,6 +40,7 @@ pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> Toke
         .map_or_else(|| quote!(None), |flag| quote!(Some(#private::flag(#flag))));
     let plan = quote!({
         let #policy = #private::RetryPolicy::builder() #(#setters)*;
+        let #verdict = #policy.verdict();
         #(#checks)*
         #private::Plan {
             name: #private::Name::#name,

@@ -1,6 +1,6 @@
 //! The rules for a policy's values. The attribute, the builder and serde all go through here.
 
-use super::{Jitter, PolicyError, RetryPolicy, Setting};
+use super::{Jitter, PolicyError, RetryPolicy, Setting, Verdict};
 
 /// The most that any duration can be set to.
 pub(crate) const LONGEST_MS: u64 = i32::MAX as u64;
@@ -116,13 +116,10 @@ impl RetryPolicyBuilder {
         }
     }
 
-    /// Stops compilation, at the caller's span, if `setting` is what makes the policy invalid.
     #[doc(hidden)]
-    #[track_caller]
-    pub const fn blame(&self, setting: Setting) {
-        if let Err(error) = self.validate() {
-            assert!(error.setting() as u8 != setting as u8, "{}", error.message());
-        }
+    #[must_use]
+    pub const fn verdict(&self) -> Verdict {
+        Verdict(self.validate())
     }
 
     #[doc(hidden)]
