@@ -118,17 +118,18 @@ impl Controls {
 
     #[inline]
     fn poll_admission(&mut self, plan: &Plan<'_>, cx: &mut Context<'_>) -> Poll<Ending<()>> {
-        let mut is_time_left = false;
-        if let Stage::New = self.stage {
+        let is_new = matches!(self.stage, Stage::New);
+        if is_new {
             self.course = Course::since(Stopwatch::start());
-            self.deadline = deadline::inherited();
-            is_time_left = self.deadline.is_none();
-            if let Some(allowed) = plan.policy.deadline() {
-                self.deadline = Some(deadline::within_inherited(Instant::now() + allowed));
-            }
+            self.deadline = match plan.policy.deadline() {
+                Some(allowed) => Some(deadline::within_inherited(Instant::now() + allowed)),
+                None => deadline::inherited(),
+            };
             self.stage = Stage::AtGates;
         }
-        if !is_time_left || !self.gates.is_empty() {
+        // Nothing can stop this attempt, so a second reading of the clock is saved.
+        let is_clear = is_new && deadline::inherited().is_none() && self.gates.is_empty();
+        if !is_clear {
             ready!(self.poll_wait_and_gates(plan, cx))?;
         }
         let timeout = plan.policy.attempt_timeout().map(|allowed| Instant::now() + allowed);
