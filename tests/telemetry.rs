@@ -99,7 +99,7 @@ fn every_way_of_ending_has_its_reason_and_outcome() {
             };
             let hurried = RetryPolicy::builder().deadline_ms(2000).build().unwrap();
             let breaker = Breaker::new().failure_threshold(1);
-            failing(status(404), once()).await.unwrap_err();
+            failing(status(404), once()).name("lookup").await.unwrap_err();
             failing(status(500), once()).idempotent(false).await.unwrap_err();
             failing(too_many(9), hurried).await.unwrap_err();
             with_http_retry(pending::<Result<(), KsefApiError>>, hurried).await.unwrap_err();
@@ -132,6 +132,7 @@ fn every_way_of_ending_has_its_reason_and_outcome() {
         assert!(sum(&text, "ksef_retry_calls_total", &format!("outcome=\"{reason}\"")) >= 1.0);
     }
     assert_near(sum(&text, "ksef_retry_attempts_total", ""), 5.0);
+    assert_near(sum(&text, "ksef_retry_calls_total", "operation=\"lookup\""), 1.0);
 }
 
 #[test]
@@ -291,4 +292,17 @@ fn losing_redis_and_getting_it_back_are_one_event_each() {
         "{events}"
     );
     assert!(!events.contains("127.0.0.1"));
+}
+
+#[test]
+fn a_plain_call_is_timed_from_its_first_poll() {
+    let (_, text) = observe(|| {
+        on_paused_clock(async {
+            let flaky = Flaky::with([too_many(7)]);
+            let call = with_http_retry(|| flaky.call(), RetryPolicy::default());
+            sleep(secs(100)).await;
+            call.await.unwrap();
+        });
+    });
+    assert_near(sum(&text, "ksef_retry_call_duration_seconds_sum", "outcome=\"ok\""), 7.0);
 }

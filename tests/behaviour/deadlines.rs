@@ -231,3 +231,21 @@ async fn a_deadline_ends_a_hanging_request_and_a_slow_body() {
         assert_eq!((kind, attempts, maybe_processed), (ErrorKind::DeadlineExceeded, 1, true));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_wins_over_an_equal_attempt_timeout() {
+    let equal = RetryPolicy::builder().attempt_timeout_ms(2000).deadline_ms(2000).build().unwrap();
+    let call = timeout(secs(9), with_http_retry(pending::<Result>, equal));
+    assert_eq!(call.await.unwrap().unwrap_err().kind(), ErrorKind::DeadlineExceeded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_retry_sees_a_timeout_that_the_library_made() {
+    #[ksef_retry(attempt_timeout_ms = 500, on_retry = |error, retry| seen.push((error.kind(), retry.attempt)))]
+    async fn hang(seen: &mut Vec<(ErrorKind, u32)>) -> Result {
+        pending().await
+    }
+    let mut seen = Vec::new();
+    hang(&mut seen).await.unwrap_err();
+    assert_eq!(seen, [(ErrorKind::Timeout, 1), (ErrorKind::Timeout, 2)]);
+}

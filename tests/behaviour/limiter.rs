@@ -135,7 +135,13 @@ async fn only_the_innermost_limiter_takes_a_429() {
     assert_eq!(blocks::<KsefApiError>(false).await, [0, 50]);
     assert_eq!(blocks::<Own>(false).await, [0, 50]);
 
-    // Nor does an inner limiter's refusal block, though the error type forgets what it was.
+    // An inner call with a deadline but no limiter leaves the 429 to the outer one.
+    let (outer, hurried) = (unlimited(), RetryPolicy::builder().deadline_ms(2000).build().unwrap());
+    let inner = || with_http_retry(|| async { Err::<(), _>(Own) }, hurried);
+    with_http_retry(inner, once()).limit(&outer).await.unwrap_err();
+    assert_eq!(time_to_acquire(&outer).await, secs(50));
+
+    // An inner limiter's refusal blocks nothing, though the error type forgets what it was.
     let (shut, outer) = (Limiter::new(Quota::new().per_hour(0)), unlimited());
     let inner = || with_http_retry(pending::<Result<(), Own>>, once()).limit(&shut);
     with_http_retry(inner, once()).limit(&outer).await.unwrap_err();
@@ -273,4 +279,14 @@ async fn a_call_does_not_wait_for_a_retry_that_will_find_no_slot() {
         (Some(secs(60)), 1, true)
     );
     assert_eq!(start.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_permit_ends_its_own_slot() {
+    let limiter = Limiter::new(Quota::new().per_second(2));
+    let overdue = limiter.acquire().await;
+    sleep(secs(61)).await;
+    let _running = (limiter.acquire().await, limiter.acquire().await);
+    drop(overdue);
+    assert_eq!(time_to_acquire(&limiter).await, secs(61));
 }

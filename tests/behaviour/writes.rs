@@ -306,3 +306,27 @@ async fn classify_cannot_make_a_plain_write_repeat_either() {
     with_http_retry(send, quick()).classify(|_| Failure::transient()).await.unwrap_err();
     assert_eq!(api.writes(), 1);
 }
+
+#[tokio::test]
+async fn a_request_of_unknown_fate_counts_even_if_its_error_is_dropped() {
+    let api = Api::start().await;
+    for (fault, maybe_processed) in [(Fault::Json(500), true), (Fault::Html(200), false)] {
+        api.ksef.script("/", [fault]);
+        let call = retried(async || api.read().await.map_err(|_| status(400)));
+        assert_eq!(outcome(call).await, (1, maybe_processed));
+    }
+}
+
+#[tokio::test]
+async fn a_writes_body_arrives_whole_as_bytes_or_as_a_stream() {
+    let api = Api::start().await;
+    let opened = api.request(Method::POST, "/sessions/online").send_ksef().await.unwrap();
+    let opened: serde_json::Value = opened.json().unwrap();
+    let path = format!("/sessions/online/{}/invoices", opened["referenceNumber"].as_str().unwrap());
+    let invoice = || json!({"invoiceHash": "hash"}).to_string();
+    for body in [invoice().into(), reqwest::Body::wrap(invoice())] {
+        let request = api.request(Method::POST, &path).header("content-type", "application/json");
+        request.body(body).send_ksef().await.unwrap();
+    }
+    assert_eq!(api.ksef.times_received("hash"), 2);
+}
