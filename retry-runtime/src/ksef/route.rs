@@ -8,8 +8,33 @@ pub(crate) struct Route {
     pub(super) group: Group,
     #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
     is_write: bool,
-    /// The template's literal end, which rules out most routes at a glance.
-    tail: &'static [u8],
+    tail: Tail,
+}
+
+/// The last bytes of a path or of a template's literal end, in one word. Comparing these rules out
+/// most routes in an instruction or two.
+#[derive(Clone, Copy)]
+struct Tail {
+    word: u64,
+    mask: u64,
+}
+
+impl Tail {
+    const fn of(mut text: &[u8]) -> Self {
+        let (mut word, mut mask) = (0, 0_u64);
+        while let [rest @ .., last] = text
+            && *last != b'}'
+            && mask != u64::MAX
+        {
+            word |= (last.to_ascii_lowercase() as u64) << mask.count_ones();
+            (text, mask) = (rest, mask << 8 | 0xff);
+        }
+        Self { word, mask }
+    }
+
+    fn may_end(self, path: Self) -> bool {
+        path.word & self.mask == self.word
+    }
 }
 
 const METHODS: [(&str, &[Route]); 3] =
@@ -17,12 +42,7 @@ const METHODS: [(&str, &[Route]); 3] =
 
 impl Route {
     pub(super) const fn safe(template: &'static str, group: Group) -> Self {
-        let bytes = template.as_bytes();
-        let mut start = bytes.len();
-        while start > 0 && bytes[start - 1] != b'}' {
-            start -= 1;
-        }
-        Self { template, group, is_write: false, tail: bytes.split_at(start).1 }
+        Self { template, group, is_write: false, tail: Tail::of(template.as_bytes()) }
     }
 
     pub(super) const fn write(template: &'static str, group: Group) -> Self {
@@ -35,33 +55,30 @@ impl Route {
         let (method, routes) =
             METHODS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(method))?;
         let path = path.trim_end_matches('/').as_bytes();
-        let candidates = routes.iter().filter(|route| route.may_match(path));
-        let matches = candidates.filter_map(|route| Some((route.rank(path)?, route)));
-        matches.max_by_key(|&(rank, _)| rank).map(|(_, route)| (method, route))
+        let tail = Tail::of(path);
+        let matches = routes.iter().filter(|route| route.tail.may_end(tail) && route.ends(path));
+        Some((method, matches.max_by(|a, b| a.rank().cmp(&b.rank()))?))
     }
 
-    fn may_match(&self, path: &[u8]) -> bool {
-        self.tail
-            .iter()
-            .rev()
-            .zip(path.iter().rev())
-            .all(|(want, got)| *want == got.to_ascii_lowercase())
-    }
-
-    /// The numbers of literal segments and of all segments, if the route matches.
-    fn rank(&self, path: &[u8]) -> Option<(u8, u8)> {
-        let is_slash = |byte: &u8| *byte == b'/';
-        let mut segments = path.rsplit(is_slash);
-        let (mut literals, mut all) = (0, 0);
-        for wanted in self.template.as_bytes()[1..].rsplit(is_slash) {
-            let segment = segments.next().filter(|segment| !segment.is_empty())?;
-            if !wanted.starts_with(b"{") {
-                wanted.eq_ignore_ascii_case(segment).then_some(())?;
-                literals += 1;
-            }
-            all += 1;
+    fn ends(&self, mut path: &[u8]) -> bool {
+        let mut template = self.template[1..].bytes().rev();
+        while let Some(wanted) = template.next() {
+            path = match path {
+                [.., last] if wanted == b'}' && *last != b'/' => {
+                    template.find(|&byte| byte == b'{');
+                    &path[..path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1)]
+                }
+                [rest @ .., last] if last.to_ascii_lowercase() == wanted => rest,
+                _ => return false,
+            };
         }
-        Some((literals, all))
+        matches!(path, [] | [.., b'/'])
+    }
+
+    /// The numbers of literal segments and of all segments.
+    fn rank(&self) -> (usize, usize) {
+        let count = |wanted| self.template.matches(wanted).count();
+        (count('/') - count('{'), count('/'))
     }
 }
 
