@@ -94,6 +94,17 @@ async fn a_refused_or_unsent_write_is_retried() {
     let (api, closed) = (Api::start().await, ClosedPort::new());
     api.ksef.script("/", [Fault::TooManyRequests(0), Fault::CutOff(429), Fault::Json(400)]);
     assert_eq!(outcome(retried(async || api.write().await)).await, (3, false));
+    let bodies: [fn() -> reqwest::Body; 2] =
+        [|| "".into(), || reqwest::Body::wrap("{}".to_owned())];
+    for body in bodies {
+        api.ksef.script("/", vec![Fault::TooManyRequests(0); 3]);
+        let request =
+            || api.request(Method::DELETE, "/tokens/1").header("content-type", "text/plain");
+        assert_eq!(
+            outcome(retried(async || request().body(body()).send_ksef().await)).await,
+            (3, false)
+        );
+    }
     for body in ["", "{}"] {
         assert_eq!(
             outcome(retried(async || api.http.post(closed.url()).body(body).send_ksef().await))
@@ -170,6 +181,8 @@ async fn a_redirected_write_counts_as_accepted() {
     let reachable = [301, 302, 303, 307, 308].map(|status| (status, "/v2/elsewhere", "{}"));
     let hidden = [
         (303, "/v2/sessions/online", "{}"),
+        (303, "/v2/sessions/online", ""),
+        (302, "/v2/sessions/online", ""),
         (302, &*dead, "{}"),
         (303, &*dead, ""),
         (307, &*dead, ""),
@@ -184,11 +197,14 @@ async fn a_redirected_write_counts_as_accepted() {
         assert_eq!(outcome(write).await, (1, true), "{status} to {target}");
     }
 
-    api.ksef.heal();
-    api.ksef.script("/", [Fault::redirect(303, &dead)]);
-    let streamed =
-        || api.request(Method::POST, "/tokens").body(reqwest::Body::wrap("{}".to_owned()));
-    assert_eq!(outcome(retried(async || streamed().send_ksef().await)).await, (1, true));
+    for target in [&*dead, "/v2/tokens"] {
+        api.ksef.heal();
+        api.ksef.script("/", [Fault::redirect(303, target), Fault::TooManyRequests(0)]);
+        let request = || api.request(Method::POST, "/tokens").header("content-type", "text/plain");
+        let streamed =
+            async || request().body(reqwest::Body::wrap("{}".to_owned())).send_ksef().await;
+        assert_eq!(outcome(retried(streamed)).await, (1, true), "a stream to {target}");
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 //!
 //! The URL of the response gives most redirects away. It does not if the target is the same URL, or
 //! cannot be reached: the error then looks as if the write itself had found no connection. But
-//! reqwest lets go of a body only once it is done with it, and that can be seen.
+//! reqwest lets go of the parts of a request only once it is done with them, and that can be seen.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use http_body::{Frame, SizeHint};
 use reqwest::{Body, Client, Request, Response};
 
@@ -20,35 +21,38 @@ pub(super) async fn send(
 ) -> (reqwest::Result<Response>, bool) {
     let mut url = request.url().clone();
     url.set_fragment(None);
-    // Bytes are kept until the response, in case of a 307. Other bodies only until they are sent.
+    // Bytes are kept until the response, unless a redirect turns the request into a GET. Other
+    // bodies go as soon as they are sent, but the headers that describe them are kept like bytes.
     let is_kept = request.body().and_then(Body::as_bytes).is_some_and(|bytes| !bytes.is_empty());
     let body = watch_body(&mut request);
+    let kept = if is_kept { Some(body.clone()) } else { watch_body_header(&mut request) };
 
     let mut sending = pin!(client.execute(request));
-    let mut let_go_early = false;
+    let (mut was_sent, mut became_a_get) = (false, false);
     let result = poll_fn(|cx| {
         let polled = sending.as_mut().poll(cx);
-        let_go_early |= polled.is_pending() && body.strong_count() == 0;
+        if polled.is_pending() {
+            was_sent |= body.strong_count() == 0;
+            became_a_get |= kept.as_ref().is_some_and(|kept| kept.strong_count() == 0);
+        }
         polled
     })
     .await;
 
     let was_redirected = match &result {
-        Ok(response) => *response.url() != url || (let_go_early && is_kept),
+        Ok(response) => *response.url() != url || became_a_get,
         // A request that has got this far can only be malformed by its scheme or by a `Location`.
         Err(error) if error.is_builder() => {
             error.url().is_none_or(|failed| failed.scheme() != url.scheme())
         }
-        Err(error) => error.is_connect() && let_go_early,
+        Err(error) => error.is_connect() && was_sent,
     };
     (result, was_redirected)
 }
 
 /// Swaps the body for an equal one, and gives a handle that lives as long as any copy of it.
 fn watch_body(request: &mut Request) -> Weak<()> {
-    let alive = Arc::new(());
-    let handle = Arc::downgrade(&alive);
-    let watched = Watched { body: request.body_mut().take().unwrap_or_default(), _alive: alive };
+    let (watched, handle) = Watched::new(request.body_mut().take().unwrap_or_default());
     *request.body_mut() = Some(match watched.body.as_bytes() {
         Some(_) => Bytes::from_owner(watched).into(),
         None => Body::wrap(watched),
@@ -56,9 +60,32 @@ fn watch_body(request: &mut Request) -> Weak<()> {
     handle
 }
 
+/// The same for the body's type or length. An empty body is given its length, as HTTP advises.
+fn watch_body_header(request: &mut Request) -> Option<Weak<()>> {
+    let is_empty = request.body().and_then(Body::as_bytes).is_some_and(<[u8]>::is_empty);
+    let headers = request.headers_mut();
+    if is_empty {
+        headers.entry(CONTENT_LENGTH).or_insert(HeaderValue::from_static("0"));
+    }
+    let name =
+        [CONTENT_LENGTH, CONTENT_TYPE].into_iter().find(|name| headers.contains_key(name))?;
+    let value = headers.get_mut(name)?;
+    let (watched, handle) = Watched::new(value.as_bytes().to_vec().into());
+    *value = HeaderValue::from_maybe_shared(Bytes::from_owner(watched)).ok()?;
+    Some(handle)
+}
+
 struct Watched {
     body: Body,
     _alive: Arc<()>,
+}
+
+impl Watched {
+    fn new(body: Body) -> (Self, Weak<()>) {
+        let alive = Arc::new(());
+        let handle = Arc::downgrade(&alive);
+        (Self { body, _alive: alive }, handle)
+    }
 }
 
 impl AsRef<[u8]> for Watched {
