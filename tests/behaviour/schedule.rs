@@ -152,7 +152,11 @@ fn the_builder_draws_each_line_in_the_right_place() {
     ];
     for (good, bad, message) in pairs {
         assert!(good.build().is_ok(), "{good:?}");
-        assert!(bad.build().unwrap_err().to_string().contains(message), "{bad:?}");
+        let error = bad.build().unwrap_err();
+        assert!(
+            error.message().contains(message) && error.to_string() == error.message(),
+            "{bad:?}"
+        );
     }
 }
 

@@ -158,3 +158,19 @@ async fn reqwests_own_errors_are_classified() {
         (ErrorKind::Network, 3, false)
     );
 }
+
+#[tokio::test]
+async fn a_streamed_write_keeps_its_length() {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let request = http.put(format!("http://{}", listener.local_addr().unwrap()));
+    tokio::spawn(request.body(reqwest::Body::wrap("part".to_owned())).send_ksef());
+
+    let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+    let mut head = Vec::new();
+    while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.is_empty()) {
+        head.push(line);
+    }
+    assert!(head.contains(&"content-length: 4".to_owned()), "{head:?}");
+}

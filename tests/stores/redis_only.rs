@@ -1,6 +1,6 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use futures_util::FutureExt;
+use futures_util::poll;
 use retry_runtime::{Group, Quota};
 use tokio::time::{sleep, timeout};
 
@@ -112,8 +112,14 @@ pub async fn version_1_keys_are_read() {
 pub async fn an_unused_slot_is_given_back() {
     let server = Server::start().await;
     let ksef = server.limiters().await;
-    // Dropped while its question is on the way.
-    assert!(limiter(&ksef, Quota::new().per_hour(1)).acquire().now_or_never().is_none());
+    let hourly = limiter(&ksef, Quota::new().per_hour(1));
+    let mut acquire = Box::pin(hourly.acquire());
+    assert!(poll!(&mut acquire).is_pending());
+    // Redis grants the slot, but the caller is dropped before it hears of that.
+    while server.run::<usize>(&["ZCARD", SLOTS]).await == 0 {
+        sleep(ms(5)).await;
+    }
+    drop(acquire);
     ksef.flush().await;
     assert_eq!(refusal(&limiter(&server.limiters().await, Quota::new().per_hour(1))).await, None);
 }
