@@ -19,6 +19,11 @@ impl Alarm {
         pin!(unconstrained(self.set(at))).poll(cx)
     }
 
+    /// The time for which it was last set.
+    pub(crate) fn at(&self) -> Option<Instant> {
+        self.0.as_ref().map(|sleep| sleep.deadline())
+    }
+
     fn set(&mut self, at: Instant) -> Pin<&mut Sleep> {
         let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(at)));
         if sleep.deadline() != at {

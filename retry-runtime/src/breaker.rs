@@ -1,6 +1,5 @@
 //! A circuit breaker: stops calls to a service that is down, and finds out when it is back.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -8,8 +7,6 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::error::ErrorKind;
-use crate::failure::Failure;
 use crate::policy::LONGEST_BLOCK;
 use crate::sync::lock;
 use crate::telemetry::{Name, events, metrics};
@@ -17,16 +14,10 @@ use crate::telemetry::{Name, events, metrics};
 /// What to tell callers while a probe is out, since it may be back at any moment.
 const PROBE_RETRY_AFTER: Duration = Duration::from_secs(1);
 
-thread_local! {
-    /// The probes that are being polled, by breaker and epoch. A call inside a probe is part of it;
-    /// were it refused, a breaker on two nested calls could never close.
-    static PROBES: RefCell<Vec<(usize, u64)>> = const { RefCell::new(Vec::new()) };
-}
-
 /// Fails calls at once while a service is down. Clones share the state.
 ///
 /// Give it to calls with `breaker = ...`. After 5 failed attempts in a row it opens for 30 s, and
-/// calls fail with [`ErrorKind::CircuitOpen`]. Then one probe goes through, and any answer other
+/// calls fail with [`CircuitOpen`](crate::ErrorKind::CircuitOpen). Then one probe goes through, and any answer other
 /// than a 5xx, a timeout or a lost connection closes it.
 ///
 /// ```
@@ -128,9 +119,11 @@ impl Breaker {
         }
     }
 
-    /// For how much longer calls are refused.
-    pub(crate) fn refusing_for(&self) -> Option<Duration> {
-        self.circuit().refusing_for(self.id())
+    /// For how much longer calls are refused. `is_inside` says whether the caller runs inside a
+    /// probe; were such a call refused, a breaker on two nested calls could never close.
+    pub(crate) fn refusing_for(&self, is_inside: impl Fn(Probe) -> bool) -> Option<Duration> {
+        let circuit = self.circuit();
+        circuit.refusing_for(|| is_inside(self.probe(circuit.epoch)))
     }
 
     /// For how much longer calls are refused whatever a probe finds.
@@ -139,14 +132,15 @@ impl Breaker {
     }
 
     /// Lets an attempt through, or says how long to stay away.
-    pub(crate) fn enter(&self) -> Result<Pass, Duration> {
+    pub(crate) fn enter(&self, is_inside: impl Fn(Probe) -> bool) -> Result<Pass, Duration> {
         let mut circuit = self.circuit();
-        if let Some(wait) = circuit.refusing_for(self.id()) {
+        let probe = self.probe(circuit.epoch);
+        if let Some(wait) = circuit.refusing_for(|| is_inside(probe)) {
             return Err(wait);
         }
         let role = match circuit.open_until {
             None => Role::Ordinary,
-            Some(_) if circuit.is_inside_probe(self.id()) => Role::PartOfProbe,
+            Some(_) if is_inside(probe) => Role::PartOfProbe,
             Some(_) => {
                 circuit.probe_until = Some(Instant::now() + circuit.open_for);
                 circuit.epoch += 1;
@@ -156,8 +150,13 @@ impl Breaker {
         Ok(Pass { breaker: self.clone(), epoch: circuit.epoch, role })
     }
 
-    fn id(&self) -> usize {
+    /// The same for all clones, and for no other breaker that is alive.
+    pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
+    }
+
+    fn probe(&self, epoch: u64) -> Probe {
+        Probe { breaker: self.id(), epoch }
     }
 
     fn circuit(&self) -> MutexGuard<'_, Circuit> {
@@ -188,20 +187,23 @@ impl BreakerState {
 }
 
 impl Circuit {
-    fn refusing_for(&self, breaker: usize) -> Option<Duration> {
+    fn refusing_for(&self, is_inside_probe: impl Fn() -> bool) -> Option<Duration> {
         time_until(self.open_until?).or_else(|| {
-            let probing = self.probe_until.filter(|_| !self.is_inside_probe(breaker))?;
+            let probing = self.probe_until.filter(|_| !is_inside_probe())?;
             Some(time_until(probing)?.min(PROBE_RETRY_AFTER))
         })
-    }
-
-    fn is_inside_probe(&self, breaker: usize) -> bool {
-        PROBES.with_borrow(|probes| probes.contains(&(breaker, self.epoch)))
     }
 }
 
 fn time_until(instant: Instant) -> Option<Duration> {
     Some(instant - Instant::now()).filter(|left| !left.is_zero())
+}
+
+/// Names one probe of one breaker.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Probe {
+    breaker: usize,
+    epoch: u64,
 }
 
 /// An attempt that a breaker let through. Dropped without a report, it counts for nothing.
@@ -219,32 +221,11 @@ enum Role {
 }
 
 impl Pass {
-    /// Marks the calls that are polled while the guard lives as part of this probe, if it is one.
-    pub(crate) fn enclose(&self) -> Option<impl Drop + use<>> {
-        struct Enclosing;
-
-        impl Drop for Enclosing {
-            fn drop(&mut self) {
-                PROBES.with_borrow_mut(Vec::pop);
-            }
-        }
-
-        (self.role == Role::Probe).then(|| {
-            PROBES.with_borrow_mut(|probes| probes.push((self.breaker.id(), self.epoch)));
-            Enclosing
-        })
+    pub(crate) fn is(&self, probe: Probe) -> bool {
+        self.role == Role::Probe && self.breaker.probe(self.epoch) == probe
     }
 
-    pub(crate) fn report(self, failure: Option<&Failure>) {
-        let Some(is_down) = failure.map_or(Some(false), shows_outage) else {
-            return;
-        };
-        if let Some(origin) = failure.and_then(|failure| failure.origin.as_ref()) {
-            let id = Some(self.breaker.id());
-            if std::mem::replace(&mut origin.history().reported_to, id) == id {
-                return;
-            }
-        }
+    pub(crate) fn report(self, is_down: bool) {
         let mut circuit = self.breaker.circuit();
         let was_open = circuit.open_until.is_some();
         // A slow probe that has made way still proves that the service answers.
@@ -281,16 +262,5 @@ impl Drop for Pass {
                 circuit.probe_until = None;
             }
         }
-    }
-}
-
-/// Whether the service is down, or `None` if this failure says nothing of the service.
-fn shows_outage(failure: &Failure) -> Option<bool> {
-    match failure.kind {
-        _ if failure.is_rate_limited() => Some(false),
-        _ if failure.is_not_sent() && !failure.transient => None,
-        Some(ErrorKind::Cancelled) => None,
-        Some(ErrorKind::DeadlineExceeded) => Some(true),
-        _ => Some(failure.transient && !matches!(failure.status, Some(400..=499))),
     }
 }

@@ -39,17 +39,21 @@
 //! | `redis` | | limits shared between processes, through redis 1 |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
+// Much of the lower layers serves requests alone.
+#![cfg_attr(not(feature = "reqwest"), allow(dead_code, unused_imports))]
 
 // The layers, top down. A module imports only from the groups below its own.
 #[doc(hidden)]
 #[path = "private/mod.rs"]
 pub mod __private;
 
-mod coalescer;
 mod function;
 mod polling;
 
-mod transport;
+mod clients;
+
+#[cfg(feature = "http")]
+mod request;
 
 mod ksef;
 
@@ -58,14 +62,19 @@ mod call;
 mod breaker;
 mod limiter;
 
-mod alarm;
+mod decide;
+
+mod plan;
+
 mod telemetry;
 
 mod error;
-mod failure;
 mod policy;
 mod progress;
 
+mod alarm;
+#[cfg(feature = "http")]
+mod json;
 mod sync;
 mod text;
 
@@ -73,16 +82,18 @@ pub use retry_macros::{Classify, ksef_retry};
 
 pub use breaker::{Breaker, BreakerState};
 pub use call::Retry;
-pub use coalescer::Coalescer;
-pub use error::{ErrorKind, KsefApiError};
-pub use failure::{Classify, Failure};
+#[cfg(feature = "reqwest")]
+pub use clients::SendKsef;
+#[cfg(feature = "http")]
+pub use error::KsefResponse;
+pub use error::{Classify, ErrorKind, Failure, KsefApiError};
 pub use function::{WithHttpRetry, with_http_retry};
 pub use ksef::{ContextLimiters, Group, KsefLimiters, RateLimits};
 #[cfg(feature = "http")]
 pub use ksef::{KsefStatus, Operation};
 pub use limiter::{Limiter, Permit, Quota};
 pub use policy::{PolicyError, RetryPolicy, RetryPolicyBuilder};
-pub use polling::{PollPolicy, PollPolicyBuilder, Reading, Subscriber, Watch, poll_until};
+pub use polling::{
+    Coalescer, PollPolicy, PollPolicyBuilder, Reading, Subscriber, Watch, poll_until,
+};
 pub use progress::Progress;
-#[cfg(feature = "reqwest")]
-pub use transport::{KsefResponse, SendKsef};

@@ -1,8 +1,9 @@
 use std::future::pending;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use retry_runtime::{
-    Breaker, BreakerState, ErrorKind, Limiter, Quota, RetryPolicy, ksef_retry, with_http_retry,
+    Breaker, BreakerState, Coalescer, ErrorKind, Limiter, Quota, RetryPolicy, ksef_retry, with_http_retry,
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -133,7 +134,7 @@ async fn a_call_does_not_wait_for_a_retry_that_would_be_refused() {
         call().breaker(&breaker).on_retry(|_, _| panic!("no retry was due")).await.unwrap_err();
     assert_eq!(
         (error.kind(), error.attempts(), error.maybe_processed(), start.elapsed()),
-        (ErrorKind::CircuitOpen, 1, true, ms(0))
+        (ErrorKind::Server, 1, true, ms(0))
     );
 
     let (brief, flaky) = (Breaker::new().failure_threshold(1).open_for(ms(500)), Flaky::failing(1));
@@ -210,14 +211,68 @@ async fn one_breaker_on_nested_calls_counts_once_and_closes_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_timeout_in_an_inner_limiters_line_is_no_sign_of_an_outage() {
+async fn a_deadline_in_an_inner_limiters_line_is_no_sign_of_an_outage() {
     let (breaker, limiter) = (Breaker::new().failure_threshold(1), Limiter::new(Quota::new()));
+    let coalescer = Coalescer::<(), ()>::new();
     limiter.block_for(secs(999));
-    let impatient = RetryPolicy::builder().attempt_timeout_ms(5000).build().unwrap();
-    let outer = with_http_retry(|| with_http_retry(pending, once()).limit(&limiter), impatient)
-        .breaker(&breaker);
+    // A shared run has no deadline of its own, so it joins the line.
+    let queueing = || coalescer.run((), || with_http_retry(pending, once()).limit(&limiter));
+    let hurried = RetryPolicy::builder().deadline_ms(5000).build().unwrap();
     assert_eq!(
-        (kind(outer).await, breaker.state()),
-        (Some(ErrorKind::Timeout), BreakerState::Closed)
+        (kind(with_http_retry(queueing, hurried).breaker(&breaker)).await, breaker.state()),
+        (Some(ErrorKind::DeadlineExceeded), BreakerState::Closed)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_refused_after_its_wait_ends_with_its_last_real_error() {
+    let (breaker, start) = (Breaker::new().failure_threshold(2), Instant::now());
+    let flaky = Flaky::with([status(503).with_request_id("id-1")]);
+    let call = with_http_retry(|| flaky.call(), RetryPolicy::default()).breaker(&breaker);
+    let opener = async {
+        sleep(ms(500)).await;
+        answer(&breaker, 0, 500).await
+    };
+    let error = tokio::join!(call, opener).0.unwrap_err();
+    assert_eq!((error.status_code(), error.request_id(), error.attempts()), (Some(503), Some("id-1"), 1));
+    assert_eq!(start.elapsed().as_secs(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outer_attribute_passes_on_the_error_that_opened_the_breaker() {
+    #[ksef_retry(breaker = breaker)]
+    async fn inner(breaker: &Breaker) -> Result {
+        Err(status(503))
+    }
+    #[ksef_retry]
+    async fn outer(breaker: &Breaker) -> Result {
+        inner(breaker).await
+    }
+    assert_eq!(outer(&Breaker::new().failure_threshold(1)).await.unwrap_err().status_code(), Some(503));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_coalesced_failure_counts_once() {
+    let (breaker, coalescer) = (Breaker::new().failure_threshold(2), Coalescer::<(), ()>::new());
+    let down = || async {
+        sleep(secs(1)).await;
+        Err(status(503))
+    };
+    for state in [BreakerState::Closed, BreakerState::Open] {
+        let call = || with_http_retry(|| coalescer.run((), down), once()).breaker(&breaker);
+        assert!(join_all((0..5).map(|_| call())).await.iter().all(Result::is_err));
+        assert_eq!(breaker.state(), state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_error_says_nothing_of_the_service() {
+    let missing = || std::io::Error::from(std::io::ErrorKind::NotFound);
+    let breaker = half_open().await;
+    let own = with_http_retry(|| async { Result::<()>::Err(missing().into()) }, once());
+    own.breaker(&breaker).await.unwrap_err();
+    let boxed = with_http_retry(|| async { Err::<(), _>(anyhow::Error::from(missing())) }, once());
+    boxed.breaker(&breaker).await.unwrap_err();
+    assert_eq!(breaker.state(), BreakerState::HalfOpen);
+    answer(&breaker, 0, 200).await.expect("the next call is the probe");
 }

@@ -59,7 +59,7 @@ async fn no_attempt_starts_once_a_wait_has_overrun_the_deadline() {
     let mut call = std::pin::pin!(with_http_retry(|| ready(flaky.hit()), within(2000)));
     assert!(poll!(&mut call).is_pending());
     sleep(secs(2)).await;
-    assert_eq!(timed(call).await, (ErrorKind::DeadlineExceeded, 1, false, 0));
+    assert_eq!(timed(call).await, (ErrorKind::RateLimited, 1, false, 0));
 }
 
 #[tokio::test(start_paused = true)]

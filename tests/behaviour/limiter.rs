@@ -275,8 +275,8 @@ async fn a_call_does_not_wait_for_a_retry_that_will_find_no_slot() {
     let hurried = RetryPolicy::builder().deadline_ms(10_000).build().unwrap();
     let error = with_http_retry(|| flaky.call(), hurried).limit(&limiter).await.unwrap_err();
     assert_eq!(
-        (error.retry_after(), error.attempts(), error.maybe_processed()),
-        (Some(secs(60)), 1, true)
+        (error.status_code(), error.attempts(), error.maybe_processed()),
+        (Some(503), 1, true)
     );
     assert_eq!(start.elapsed(), Duration::ZERO);
 }

@@ -88,7 +88,7 @@ async fn its_deadline_gives_still_pending() {
         );
         (error.attempts(), error.retry_after(), start.elapsed().as_secs())
     };
-    assert_eq!(ended(&|| Ok(Progress::Pending), 0).await, (4, None, 6));
+    assert_eq!(ended(&|| Ok(Progress::Pending), 0).await, (5, None, 8));
     assert_eq!(ended(&|| Ok(Progress::Pending), 99).await, (1, None, 9));
     assert_eq!(ended(&|| Err(too_many(60)), 0).await, (1, Some(secs(60)), 0));
 
@@ -98,7 +98,7 @@ async fn its_deadline_gives_still_pending() {
         with_http_retry(|| poll_until(PollPolicy::default(), || done_after(99, &flaky)), hurried);
     assert_eq!(
         (inside_a_call.await.unwrap_err().kind(), flaky.attempts()),
-        (ErrorKind::StillPending, 3)
+        (ErrorKind::StillPending, 4)
     );
 }
 

@@ -31,8 +31,7 @@ pub fn wrap_body(function: &mut Function, mut options: Options) -> Result<()> {
 
 fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> TokenStream {
     let private = &private_module(options.krate());
-    let [call, ending, result, wait, cancel] =
-        ["call", "ending", "result", "wait", "cancel"].map(local);
+    let [call, ending, result, cancel] = ["call", "ending", "result", "cancel"].map(local);
 
     let Statements { before_loop, before_attempt, in_attempt, after_attempt, before_retry } =
         arguments::prepare(sig, body, options, private);
@@ -52,45 +51,28 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
     let evaluations = values.map(|given| evaluate(given, &failing, private));
     let hooks = hooks(options, &failing, private);
 
-    let (start, attempt, extra, go_on) = if options.need_controls() {
-        let cancel = match options.get("cancel") {
-            Some(_) => quote!(#cancel.as_mut()),
-            None => quote!(::core::future::pending::<()>()),
-        };
-        (
-            quote!(#private::ControlledCall::start(#plan)),
-            quote!(#call.attempt(#cancel, #block)),
-            about_output("convert", &failing, private),
-            // The next attempt begins with the wait, where it can be cancelled.
-            quote!(;),
-        )
+    let (start, convert) = if options.need_controls() {
+        let convert = about_output("convert", &failing, private);
+        (quote!(#private::controlled(#plan)), Some(quote!(#convert,)))
     } else {
-        let idempotent = options
-            .value("idempotent")
-            .map_or_else(|| quote!(#private::Undeclared), |flag| quote!(#private::flag(#flag)));
-        (
-            quote!(#private::PlainCall::start()),
-            quote!(#private::PlainCall::attempt(#idempotent, #block)),
-            plan,
-            quote!(.await;),
-        )
+        (quote!(#private::plain(#plan)), None)
     };
-    let settle = quote_spanned!(generated_at(body.output.span())=> call.settle::<#output>(#ending, #extra, #hooks));
-    // The inner block ends before the wait, so that no result or error is held across it.
+    let with_policy = options.get("policy").map(|_| quote!(.with_own_plan()));
+    let attempt = match options.get("cancel") {
+        Some(_) => quote!(#call.attempt_until(#cancel.as_mut(), #block)),
+        None => quote!(#call.attempt(#block)),
+    };
+    let settle = quote_spanned!(generated_at(body.output.span())=> call.settle::<#output>(#ending, #convert #hooks));
     quote! {
         #before_loop
-        let mut #call = #start;
+        let mut #call = #start #with_policy;
         #(#evaluations)*
         loop {
-            let #wait = {
-                let #ending = { #before_attempt #attempt.await };
-                #after_attempt
-                match #settle {
-                    ::core::ops::ControlFlow::Break(#result) => break #result,
-                    ::core::ops::ControlFlow::Continue(#wait) => #wait,
-                }
-            };
-            #wait #go_on
+            let #ending = { #before_attempt #attempt.await };
+            #after_attempt
+            if let ::core::option::Option::Some(#result) = #settle {
+                break #result;
+            }
             #before_retry
         }
     }

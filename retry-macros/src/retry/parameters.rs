@@ -1,6 +1,7 @@
 //! The variables that a function's parameters bind, and what their types look like.
 
 use proc_macro2::TokenTree;
+use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, FnArg, Ident, Lifetime, Local, Pat, ReceiverKind, Signature, Token, Type};
 
 use super::function::Body;
@@ -114,6 +115,33 @@ fn rebinding_of<'a>(name: &Ident, rebindings: &'a mut [&mut Local]) -> Option<&'
         local.init.as_ref().is_some_and(|init| free_idents(&init.expr).contains(name))
     };
     rebindings.iter_mut().find(|local| takes_it(local)).map(|local| &mut local.pat)
+}
+
+/// Whether the parameter is a `&mut` or has one in it, as `Option<&mut T>` does.
+pub fn holds_unique_borrow(input: &FnArg) -> bool {
+    struct Finder(bool);
+
+    impl VisitMut for Finder {
+        fn visit_type_mut(&mut self, ty: &mut Type) {
+            match ty {
+                Type::Reference(reference) => self.0 |= reference.mutability.is_some(),
+                // A `&mut` in there belongs to a callback's signature.
+                Type::ImplTrait(_) | Type::TraitObject(_) | Type::FnPtr(_) => {}
+                _ => visit_mut::visit_type_mut(self, ty),
+            }
+        }
+    }
+
+    let mut finder = Finder(false);
+    match input {
+        FnArg::Receiver(receiver) => match &receiver.kind {
+            ReceiverKind::Reference(_, _, mutability) => return mutability.is_some(),
+            ReceiverKind::Typed(_, ty) => finder.visit_type_mut(&mut ty.clone()),
+            _ => {}
+        },
+        FnArg::Typed(typed) => finder.visit_type_mut(&mut typed.ty.clone()),
+    }
+    finder.0
 }
 
 fn has_punct(ty: &Type, chars: &str) -> bool {

@@ -6,6 +6,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, GenericParam, Signature};
 
 use super::options::{Given, Kind, Options};
+use super::parameters;
 use crate::tokens::{
     flatten, free_idents, generated_at, generated_over, is_member, is_punct, local,
 };
@@ -35,19 +36,19 @@ pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> Toke
     let codes = options
         .value("retry_codes")
         .map_or_else(|| quote!(&[]), |codes| quote_spanned!(generated_at(codes.span())=> &#codes));
-    let idempotent = options
-        .value("idempotent")
-        .map_or_else(|| quote!(None), |flag| quote!(Some(#private::flag(#flag))));
+    let idempotent =
+        options.value("idempotent").map_or_else(|| quote!(None), |flag| quote!(Some(#flag)));
+    let role = if takes_mut(sig) { quote!(FunctionWithMut) } else { quote!(Function) };
     let plan = quote!({
         let #policy = #private::RetryPolicy::builder() #(#setters)*;
         let #verdict = #policy.verdict();
         #(#checks)*
-        #private::Plan {
+        &#private::Plan {
             name: #private::Name::#name,
             policy: #policy.build_unchecked(),
-            retry_codes: #codes,
+            retry_codes: #private::codes(#codes),
             idempotent: ::core::option::Option::#idempotent,
-            is_outer_loop: false,
+            role: #private::Role::#role,
         }
     });
 
@@ -55,10 +56,14 @@ pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> Toke
     let mut constants =
         options.0.iter().filter(|given| !matches!(given.spec.kind, Kind::Value | Kind::Crate));
     if constants.any(|given| may_be_generic(&given.value, sig)) {
-        quote!({ #site &const #plan })
+        quote!({ #site const #plan })
     } else {
-        quote!({ #site const __KSEF_RETRY: #private::Plan<'static> = #plan; &__KSEF_RETRY })
+        quote!({ #site const __KSEF_RETRY: &#private::Plan = #plan; __KSEF_RETRY })
     }
+}
+
+fn takes_mut(sig: &Signature) -> bool {
+    sig.inputs.iter().any(parameters::holds_unique_borrow)
 }
 
 fn may_be_generic(value: &Expr, sig: &Signature) -> bool {

@@ -1,201 +1,193 @@
-//! The steps of a call that the library may hold back or cut off: by a deadline, a timeout,
-//! `cancel`, a limiter or a breaker.
+//! What can hold a call back or cut it off: a deadline, a timeout, a limiter, a breaker.
 
-use std::ops::ControlFlow;
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::time::Instant;
 
-use super::deadline;
-use super::fallible::Fallible;
 use super::gates::Gates;
-use super::ledger::{self, Effects};
-use super::rules::{self, Course, Plan, Retry};
+use super::record::Record;
+use super::scope;
 use crate::alarm::Alarm;
-use crate::error::{ErrorKind, KsefApiError};
-use crate::failure::{Classify, Failure, Fate};
-use crate::telemetry::metrics::Stopwatch;
+use crate::breaker::Breaker;
+use crate::error::{Delivery, ErrorKind, KsefApiError};
+use crate::plan::{Plan, Role};
 
-pub(crate) struct Controls {
-    pub(crate) gates: Gates,
-    course: Course,
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Controls {
     stage: Stage,
+    /// The call's own, or an enclosing call's if that comes first.
     deadline: Option<Instant>,
     alarm: Alarm,
-    /// Of the running attempt.
-    effects: Effects,
-    /// Whether its last poll ended at an inner call's limiter.
-    is_paced_inside: bool,
+    gates: Option<Box<Gates>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 enum Stage {
+    #[default]
     New,
-    Waiting { until: Instant },
-    AtGates,
-    Running { timeout: Option<Instant> },
+    BetweenAttempts,
+    /// With the attempt's start, if it has a timeout.
+    Running(Option<Instant>),
 }
 
-/// What the body returned, or the error with which the library ended the attempt.
-pub(crate) type Ending<R> = Result<R, KsefApiError>;
+/// Controls, or their absence. Where they are known to be absent, all code for them compiles away.
+#[doc(hidden)]
+pub trait MaybeControls {
+    fn get(&mut self) -> Option<&mut Controls>;
+}
+
+#[doc(hidden)]
+pub struct NoControls;
+
+impl MaybeControls for NoControls {
+    #[inline]
+    fn get(&mut self) -> Option<&mut Controls> {
+        None
+    }
+}
+
+impl MaybeControls for Controls {
+    #[inline]
+    fn get(&mut self) -> Option<&mut Controls> {
+        Some(self)
+    }
+}
+
+impl MaybeControls for Option<Box<Controls>> {
+    #[inline]
+    fn get(&mut self) -> Option<&mut Controls> {
+        self.as_deref_mut()
+    }
+}
 
 impl Controls {
-    #[inline]
-    pub(crate) fn new() -> Self {
-        Self {
-            gates: Gates::default(),
-            course: Course::since(Stopwatch::IDLE),
-            stage: Stage::New,
-            deadline: None,
-            alarm: Alarm::default(),
-            effects: Effects::NONE,
-            is_paced_inside: false,
-        }
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.deadline
     }
 
-    /// Polls one attempt, from the wait before it to its end. `body` is first called once the
-    /// attempt is let in.
+    pub(crate) fn gates(&self) -> Option<&Gates> {
+        self.gates.as_deref()
+    }
+
+    pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
+        self.gates().into_iter().flat_map(Gates::breakers)
+    }
+
+    pub(crate) fn gates_mut(&mut self) -> &mut Gates {
+        self.gates.get_or_insert_default()
+    }
+
+    /// Controls whose only part is this deadline.
+    pub(crate) fn until(deadline: Instant) -> Self {
+        Self { stage: Stage::Running(None), deadline: Some(deadline), ..Self::default() }
+    }
+
     #[inline]
-    pub(crate) fn poll_attempt<R>(
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(self.stage, Stage::Running(_))
+    }
+
+    /// Lets an attempt in, or gives the error with which the call ends.
+    pub(super) fn poll_admission(
         &mut self,
-        plan: &Plan<'_>,
-        cancel: Pin<&mut impl Future>,
+        plan: &Plan,
         cx: &mut Context<'_>,
-        body: impl FnOnce(&mut Context<'_>) -> Poll<R>,
-    ) -> Poll<Ending<R>> {
-        if cancel.poll(cx).is_ready() {
-            return Poll::Ready(Err(self.interruption(ErrorKind::Cancelled)));
-        }
-        if !matches!(self.stage, Stage::Running { .. }) {
-            ready!(self.poll_admission(plan, cx))?;
-        }
-        let (pacing, _enclosing) = (ledger::pacing(), self.gates.enclose());
-        let polled = deadline::hand_down(self.deadline, || {
-            ledger::tally(&mut self.effects, || rules::poll_body(plan.idempotent, || body(cx)))
-        });
-        self.is_paced_inside = ledger::pacing() != pacing;
-        let Poll::Ready((result, tally)) = polled else {
-            let cutoff = ready!(self.poll_cutoff(cx));
-            if self.is_paced_inside {
-                self.gates.excuse();
+    ) -> Poll<Result<(), KsefApiError>> {
+        let inherited = match self.stage {
+            Stage::New => {
+                let own = plan.policy.deadline().map(|allowed| Instant::now() + allowed);
+                let inherited = scope::deadline();
+                self.deadline = own.into_iter().chain(inherited).min();
+                self.stage = Stage::BetweenAttempts;
+                inherited
             }
-            return Poll::Ready(Err(cutoff));
+            _ => self.deadline,
         };
-        self.effects = tally.effects();
-        Poll::Ready(Ok(result))
-    }
-
-    /// Ends the call, or sets the wait before its next attempt.
-    #[inline]
-    pub(crate) fn settle<R: Fallible>(
-        &mut self,
-        ending: Ending<R>,
-        plan: &Plan<'_>,
-        convert: impl FnOnce(KsefApiError) -> R::Error,
-        classify: impl FnOnce(&R::Error) -> Failure,
-        on_retry: impl FnOnce(&R::Error, &Retry),
-    ) -> ControlFlow<R> {
-        let (next, result) = match ending {
-            Ok(result) => {
-                let Some(error) = result.error() else {
-                    self.gates.leave(None);
-                    self.course.succeeded(plan.name);
-                    return ControlFlow::Break(result);
-                };
-                (self.failed(plan, &classify(error)), result)
+        if inherited.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
+        }
+        if let Some(gates) = &mut self.gates {
+            match gates.poll_enter(plan.name, self.deadline, cx) {
+                Poll::Ready(entered) => entered?,
+                Poll::Pending => return self.poll_cutoff(plan, None, cx).map(Err),
             }
-            // Judged before it is converted, since the user's type may keep only a part of it.
-            Err(own) => (self.failed(plan, &own.classify()), R::from_error(convert(own))),
-        };
-        match (next, result.error()) {
-            (ControlFlow::Break(()), _) => return ControlFlow::Break(result),
-            (ControlFlow::Continue(Some(retry)), Some(error)) => on_retry(error, &retry),
-            _ => {}
         }
-        ControlFlow::Continue(())
-    }
-
-    #[inline]
-    fn poll_admission(&mut self, plan: &Plan<'_>, cx: &mut Context<'_>) -> Poll<Ending<()>> {
-        let is_new = matches!(self.stage, Stage::New);
-        if is_new {
-            self.course = Course::since(Stopwatch::start());
-            self.deadline = match plan.policy.deadline() {
-                Some(allowed) => Some(deadline::within_inherited(Instant::now() + allowed)),
-                None => deadline::inherited(),
-            };
-            self.stage = Stage::AtGates;
-        }
-        // Nothing can stop this attempt, so a second reading of the clock is saved.
-        let is_clear = is_new && deadline::inherited().is_none() && self.gates.is_empty();
-        if !is_clear {
-            ready!(self.poll_wait_and_gates(plan, cx))?;
-        }
-        let timeout = plan.policy.attempt_timeout().map(|allowed| Instant::now() + allowed);
-        self.stage = Stage::Running { timeout };
-        self.effects = rules::begin_attempt(plan.idempotent);
+        // A request has a timer of its own, which also knows about bodies.
+        let is_timed = plan.policy.attempt_timeout().is_some() && !plan.role.is_request();
+        self.stage = Stage::Running(is_timed.then(Instant::now));
         Poll::Ready(Ok(()))
     }
 
-    fn poll_wait_and_gates(&mut self, plan: &Plan<'_>, cx: &mut Context<'_>) -> Poll<Ending<()>> {
-        if let Stage::Waiting { until } = self.stage {
-            ready!(self.alarm.poll(until, cx));
-            self.stage = Stage::AtGates;
-        }
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
-        }
-        match self.gates.poll_enter(plan.name, self.deadline, cx) {
-            Poll::Pending => self.poll_cutoff(cx).map(Err),
-            entered @ Poll::Ready(_) => entered,
-        }
-    }
-
-    fn poll_cutoff(&mut self, cx: &mut Context<'_>) -> Poll<KsefApiError> {
-        let timeout = if let Stage::Running { timeout } = self.stage { timeout } else { None };
-        let cutoffs = [(self.deadline, ErrorKind::DeadlineExceeded), (timeout, ErrorKind::Timeout)];
+    /// Ready once the deadline has come or the running attempt has timed out.
+    pub(super) fn poll_cutoff(
+        &mut self,
+        plan: &Plan,
+        record: Option<&Record>,
+        cx: &mut Context<'_>,
+    ) -> Poll<KsefApiError> {
+        // The call that set the deadline drops its requests by itself.
+        let deadline = self.deadline.filter(|_| plan.role != Role::Request);
+        let cutoffs = [
+            (deadline, ErrorKind::DeadlineExceeded),
+            (self.timeout(plan, record), ErrorKind::Timeout),
+        ];
         let set = cutoffs.into_iter().filter_map(|(at, kind)| Some((at?, kind)));
         let Some((at, kind)) = set.min_by_key(|&(at, _)| at) else {
             return Poll::Pending;
         };
         ready!(self.alarm.poll_urgent(at, cx));
+        if let Some(mut entries) = record.map(Record::lock) {
+            entries.is_timed_out = true;
+            // Time that ran out in the library's own queue is no sign of an outage.
+            entries.is_counted |= entries.clock.has_waiters() && entries.counts.in_flight == 0;
+        }
         Poll::Ready(self.interruption(kind))
     }
 
-    #[cold]
-    fn interruption(&self, kind: ErrorKind) -> KsefApiError {
-        match self.stage {
-            Stage::Running { .. } => {
-                KsefApiError::new(kind, Fate::Unknown, "the running attempt was dropped")
-            }
-            _ => KsefApiError::new(kind, Fate::Withheld, "no attempt was running"),
+    fn timeout(&self, plan: &Plan, record: Option<&Record>) -> Option<Instant> {
+        let (Stage::Running(Some(started)), Some(allowed)) =
+            (self.stage, plan.policy.attempt_timeout())
+        else {
+            return None;
+        };
+        let Some(entries) = record.map(Record::lock) else {
+            return Some(started + allowed);
+        };
+        // From the second request on, their own timers go first. This one is then only for a
+        // request that is no longer polled.
+        let leaves_it_to_requests = entries.counts.sends > 1 && entries.counts.in_flight > 0;
+        Some(entries.clock.zero(started) + allowed * (1 + u32::from(leaves_it_to_requests)))
+    }
+
+    /// Ends the attempt, and tells the breakers whether the service is down, if it has shown that.
+    #[inline]
+    pub(crate) fn leave(&mut self, is_down: Option<bool>) {
+        self.stage = Stage::BetweenAttempts;
+        if let Some(gates) = &mut self.gates {
+            gates.leave(is_down);
         }
     }
 
-    /// `Continue(None)` goes round only to be refused at the gates, which is not a retry.
-    #[cold]
-    fn failed(&mut self, plan: &Plan<'_>, failure: &Failure) -> ControlFlow<(), Option<Retry>> {
-        let retry = if let Stage::Running { .. } = self.stage {
-            let delay = self.course.wait(plan, failure, self.gates.obey());
-            self.gates.block(failure, delay, self.is_paced_inside);
-            self.gates.leave(Some(failure));
-            self.course.failed(plan, failure, self.effects, delay, self.deadline)
-        } else {
-            self.gates.turn_back();
-            self.course.withheld(plan, failure);
-            None
-        };
-        let Some(retry) = retry else {
-            self.gates.shield_outer_limiters(failure);
-            return ControlFlow::Break(());
-        };
-        if self.gates.is_shut_beyond(retry.delay, self.deadline) {
-            self.stage = Stage::AtGates;
-            return ControlFlow::Continue(None);
+    /// Frees what was taken for an attempt that will not be made.
+    pub(crate) fn turn_back(&mut self) {
+        self.stage = Stage::BetweenAttempts;
+        if let Some(gates) = &mut self.gates {
+            gates.turn_back();
         }
-        retry.announce(plan, failure);
-        self.stage = Stage::Waiting { until: Instant::now() + retry.delay };
-        ControlFlow::Continue(Some(retry))
+    }
+
+    /// Frees the timer for the wait between attempts, which always ends before the deadline.
+    pub(super) fn disarm(&mut self) {
+        self.alarm = Alarm::default();
+    }
+
+    #[cold]
+    pub(super) fn interruption(&self, kind: ErrorKind) -> KsefApiError {
+        if self.is_running() {
+            KsefApiError::new(kind, Delivery::Unknown, "the running attempt was dropped")
+        } else {
+            KsefApiError::new(kind, Delivery::HeldBack, "no attempt was running")
+        }
     }
 }

@@ -1,32 +1,78 @@
-//! The breaker and the limiter that an attempt must pass.
+//! The limiters and breakers that an attempt must pass.
+//!
+//! A call has at most one of each. A request also has those of the calls around it.
 
-use std::task::{Context, Poll};
+use std::sync::Mutex;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::ledger;
-use crate::breaker::{Breaker, Pass};
-use crate::error::{ErrorKind, KsefApiError};
-use crate::failure::{Failure, Fate};
-use crate::limiter::{Acquire, Limiter, Patience, Permit};
-use crate::policy::Obey;
+use super::scope;
+use super::wait::Pause;
+use crate::breaker::{Breaker, Pass, Probe};
+use crate::error::{Delivery, ErrorKind, KsefApiError};
+use crate::limiter::{Acquire, Limiter, Permit, WaitLimit};
+use crate::plan::Role;
+use crate::sync::{get_mut, lock};
 use crate::telemetry::Name;
 use crate::telemetry::metrics::{self, Stopwatch};
 
 #[derive(Default)]
 pub(crate) struct Gates {
-    pub(crate) limiter: Option<Limiter>,
-    pub(crate) breaker: Option<Breaker>,
-    queueing: Option<(Acquire, Stopwatch)>,
-    permit: Option<Permit>,
-    pass: Option<Pass>,
+    /// Innermost first. A request or call inside the attempt may take a permit over.
+    limiters: SmallVec<[(Limiter, Mutex<Option<Permit>>); 1]>,
+    breakers: SmallVec<[(Breaker, Option<Pass>); 1]>,
+    queueing: Option<Queueing>,
+}
+
+struct Queueing {
+    acquire: Acquire,
+    since: Stopwatch,
+    pause: Pause,
 }
 
 impl Gates {
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.limiter.is_none() && self.breaker.is_none()
+    pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
+        self.limiters.iter().map(|(limiter, _)| limiter)
+    }
+
+    pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
+        self.breakers.iter().map(|(breaker, _)| breaker)
+    }
+
+    pub(crate) fn is_paced(&self) -> bool {
+        !self.limiters.is_empty()
+    }
+
+    pub(crate) fn add_limiter(&mut self, limiter: Limiter) {
+        if !self.limiters().any(|known| known.is(&limiter)) {
+            self.limiters.push((limiter, Mutex::new(None)));
+        }
+    }
+
+    pub(crate) fn add_breaker(&mut self, breaker: Breaker) {
+        if !self.breakers().any(|known| known.id() == breaker.id()) {
+            self.breakers.push((breaker, None));
+        }
+    }
+
+    pub(crate) fn set_limiter(&mut self, limiter: Limiter) {
+        self.limiters.clear();
+        self.add_limiter(limiter);
+    }
+
+    pub(crate) fn set_breaker(&mut self, breaker: Breaker) {
+        self.breakers.clear();
+        self.add_breaker(breaker);
+    }
+
+    /// Adds a breaker while an attempt runs, and has it count that attempt.
+    pub(crate) fn add_breaker_late(&mut self, breaker: &Breaker) {
+        if !self.breakers().any(|known| known.id() == breaker.id()) {
+            self.breakers.push((breaker.clone(), breaker.enter(is_inside).ok()));
+        }
     }
 
     pub(super) fn poll_enter(
@@ -35,99 +81,115 @@ impl Gates {
         deadline: Option<Instant>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
-        if let Some(limiter) = &self.limiter {
-            let breaker = self.breaker.as_ref().filter(|_| self.queueing.is_none());
-            if let Some(wait) = breaker.and_then(Breaker::refusing_for) {
-                return Poll::Ready(Err(circuit_open(wait)));
-            }
-            let (acquire, since) =
-                self.queueing.get_or_insert_with(|| (Acquire::default(), Stopwatch::start()));
-            let Poll::Ready(permit) =
-                acquire.poll(limiter, Patience::Until(deadline), Some(name), cx)
-            else {
-                ledger::note_pacing();
-                return Poll::Pending;
-            };
-            self.permit = Some(permit.map_err(|refusal| no_slot(refusal.retry_after))?);
-            metrics::limiter_passed(name, *since);
-            self.queueing = None;
+        // There is no point in queueing for a call that a breaker will refuse.
+        if self.is_paced()
+            && self.queueing.is_none()
+            && let Some(wait) = self.breakers().find_map(|breaker| breaker.refusing_for(is_inside))
+        {
+            return Poll::Ready(Err(circuit_open(wait)));
         }
-        if let Some(breaker) = &self.breaker {
-            self.pass = Some(breaker.enter().map_err(circuit_open)?);
+        for (limiter, permit) in &mut self.limiters {
+            let permit = get_mut(permit);
+            if permit.is_none() && self.queueing.is_none() {
+                *permit = take_over_slot(limiter);
+            }
+            if permit.is_none() {
+                let queueing = self.queueing.get_or_insert_with(Queueing::new);
+                *permit = Some(ready!(queueing.poll(limiter, name, deadline, cx))?);
+                self.queueing = None;
+            }
+        }
+        for (breaker, pass) in &mut self.breakers {
+            *pass = Some(breaker.enter(is_inside).map_err(circuit_open)?);
         }
         Poll::Ready(Ok(()))
     }
 
-    /// Hold this while the attempt is polled.
-    #[inline]
-    pub(super) fn enclose(&self) -> Option<impl Drop + use<>> {
-        self.pass.as_ref()?.enclose()
-    }
-
-    /// Keeps the attempt from counting towards an outage.
-    pub(super) fn excuse(&mut self) {
-        self.pass = None;
-    }
-
     /// Undoes `poll_enter`, however far it got, for an attempt that will not be made.
     pub(super) fn turn_back(&mut self) {
-        (self.queueing, self.pass) = (None, None);
-        if let Some(permit) = self.permit.take() {
-            permit.give_back();
+        self.queueing = None;
+        for (_, permit) in &mut self.limiters {
+            if let Some(permit) = get_mut(permit).take() {
+                permit.give_back();
+            }
+        }
+        self.leave(None);
+    }
+
+    /// Ends the attempt, and tells the breakers whether the service is down, if it has shown that.
+    pub(super) fn leave(&mut self, is_down: Option<bool>) {
+        for (_, permit) in &mut self.limiters {
+            *get_mut(permit) = None;
+        }
+        for (_, pass) in &mut self.breakers {
+            if let (Some(pass), Some(is_down)) = (pass.take(), is_down) {
+                pass.report(is_down);
+            }
         }
     }
 
-    /// Ends the attempt.
-    pub(super) fn leave(&mut self, failure: Option<&Failure>) {
-        self.permit = None;
-        if let Some(pass) = self.pass.take() {
-            pass.report(failure);
+    pub(super) fn breaker_open_for(&self) -> Option<Duration> {
+        self.breakers().filter_map(Breaker::surely_open_for).max()
+    }
+
+    pub(super) fn has_no_slot(&self, deadline: Option<Instant>) -> bool {
+        self.limiters().any(|limiter| limiter.would_refuse(WaitLimit::Deadline(deadline)))
+    }
+}
+
+impl Queueing {
+    fn new() -> Self {
+        Self { acquire: Acquire::default(), since: Stopwatch::start(), pause: Pause::default() }
+    }
+
+    fn poll(
+        &mut self,
+        limiter: &Limiter,
+        name: Name,
+        deadline: Option<Instant>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Permit, KsefApiError>> {
+        let polled = self.acquire.poll(limiter, WaitLimit::Deadline(deadline), Some(name), cx);
+        match &polled {
+            Poll::Pending => self.pause.until(self.acquire.next_poll()),
+            Poll::Ready(Ok(_)) => metrics::limiter_passed(name, self.since),
+            Poll::Ready(Err(_)) => {}
         }
+        polled.map_err(|refusal| no_slot(refusal.retry_after))
     }
+}
 
-    /// A limiter would hold the retry back for the whole `Retry-After` anyway.
-    pub(super) fn obey(&self) -> Obey {
-        if self.limiter.is_some() { Obey::InFull } else { Obey::UpToCap }
+/// The slot that an enclosing attempt took of this limiter, unless something has used it.
+fn take_over_slot(wanted: &Limiter) -> Option<Permit> {
+    let permit = scope::with(|scopes| {
+        let held = scopes.all().filter_map(scope::Scope::gates).flat_map(|gates| &gates.limiters);
+        held.filter(|(limiter, _)| limiter.is(wanted)).find_map(|(_, permit)| lock(permit).take())
+    })?;
+    if permit.is_usable() {
+        return Some(permit);
     }
+    permit.give_back();
+    None
+}
 
-    /// Blocks the limiter after a 429, unless an inner call's limiter has taken it.
-    pub(super) fn block(&self, failure: &Failure, backoff: Duration, inner_took_it: bool) {
-        let Some(limiter) = self.limiter.as_ref().filter(|_| failure.is_rate_limited()) else {
-            return;
-        };
-        let is_taken = match &failure.origin {
-            Some(origin) => std::mem::replace(&mut origin.history().has_blocked, true),
-            None => inner_took_it,
-        };
-        if !is_taken {
-            limiter.block_for(failure.retry_after.unwrap_or(backoff));
-        }
-    }
-
-    /// Keeps the error with which the call ends from blocking an outer call's limiter.
-    pub(super) fn shield_outer_limiters(&self, failure: &Failure) {
-        if failure.fate == Fate::Withheld || (self.limiter.is_some() && failure.is_rate_limited()) {
-            ledger::note_pacing();
-        }
-    }
-
-    /// Whether an attempt after `wait` is sure to be refused.
-    pub(super) fn is_shut_beyond(&self, wait: Duration, deadline: Option<Instant>) -> bool {
-        self.breaker.as_ref().and_then(Breaker::surely_open_for) > Some(wait)
-            || self
-                .limiter
-                .as_ref()
-                .is_some_and(|limiter| limiter.would_refuse(Patience::Until(deadline)))
-    }
+fn is_inside(probe: Probe) -> bool {
+    scope::with(|scopes| {
+        scopes.all().any(|scope| {
+            let mut passes = scope.gates().into_iter().flat_map(|gates| &gates.breakers);
+            // The probe may be waiting for this very token.
+            scope.plan.role == Role::TokenFetch
+                || passes.any(|(_, pass)| pass.as_ref().is_some_and(|pass| pass.is(probe)))
+        })
+    })
 }
 
 fn circuit_open(wait: Duration) -> KsefApiError {
     let message = "recent attempts failed, so nothing is sent for now";
-    KsefApiError::new(ErrorKind::CircuitOpen, Fate::Withheld, message).with_retry_after(wait)
+    KsefApiError::new(ErrorKind::CircuitOpen, Delivery::HeldBack, message).with_retry_after(wait)
 }
 
 fn no_slot(wait: Option<Duration>) -> KsefApiError {
-    let refusal = |message| KsefApiError::new(ErrorKind::RateLimited, Fate::Withheld, message);
+    let refusal = |message| KsefApiError::new(ErrorKind::RateLimited, Delivery::HeldBack, message);
     match wait {
         Some(wait) => refusal("the limiter has no slot before the deadline").with_retry_after(wait),
         None => refusal("the limit is 0"),

@@ -1,20 +1,26 @@
-//! One retried call: make an attempt, settle it, wait, and go round again.
+//! One retried call: wait, pass the limiter and the breaker, make an attempt, settle it.
 //!
-//! `rules` decides. `plain` and `controlled` are the steps that the attribute's loop takes, and
-//! `with_http_retry` takes the same.
+//! `driver` takes these steps for the attribute, for `with_http_retry` and for each request. While
+//! an attempt is polled, `scope` lets the requests and calls inside it find it, and they write
+//! what they did into its `record`.
 
-mod controlled;
+mod clock;
 mod controls;
-pub(crate) mod deadline;
+mod driver;
 mod fallible;
 mod gates;
-pub(crate) mod ledger;
-mod plain;
-mod rules;
+mod mark;
+mod record;
+pub(crate) mod scope;
+mod settle;
+mod shared_run;
+mod wait;
 
-pub use controlled::ControlledCall;
-pub(crate) use controls::Controls;
+pub use controls::{Controls, NoControls};
+pub use driver::{Call, Ending};
 pub use fallible::Fallible;
-pub(crate) use plain::Wait;
-pub use plain::{PlainCall, Undeclared};
-pub use rules::{Plan, Retry};
+pub(crate) use mark::{Counts, Mark, from_write};
+pub(crate) use record::Record;
+pub use settle::Retry;
+pub(crate) use shared_run::SharedRun;
+pub(crate) use wait::{Pause, Wait};

@@ -5,28 +5,30 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::time::Duration;
 use std::{io, iter};
 
-use super::ErrorKind;
-use crate::failure::Fate;
-use crate::sync::lock;
+use super::{Delivery, ErrorKind, KsefApiError};
 
-/// Clones are handles on the same error, through which a call writes its `History`.
+/// Clones are handles on the same error. A call has only `&E`, and writes its count of attempts
+/// and its flags through such a handle.
 #[derive(Clone)]
 pub(crate) struct Cause(Arc<Inner>);
 
 struct Inner {
     facts: Facts,
-    history: Mutex<History>,
+    attempts: AtomicU32,
+    flags: AtomicU8,
 }
 
 /// What was known when the error was made.
 #[derive(Clone)]
 pub(crate) struct Facts {
     pub(crate) kind: ErrorKind,
-    pub(crate) fate: Fate,
+    pub(crate) delivery: Delivery,
     pub(crate) message: String,
     pub(crate) status: Option<u16>,
     pub(crate) request_id: Option<String>,
@@ -34,28 +36,39 @@ pub(crate) struct Facts {
     pub(crate) details: Vec<String>,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) context: BTreeMap<String, String>,
+    #[cfg(feature = "http")]
+    pub(crate) response: Option<Arc<super::KsefResponse>>,
+    pub(crate) verdict: Option<Verdict>,
+    /// Lets a call notice this error inside a type that it cannot search.
+    pub(crate) on_drop: Option<fn(&KsefApiError)>,
 }
 
-/// What the calls that the error passed through made of it.
-#[derive(Clone, Copy, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
-pub(crate) struct History {
-    pub(crate) attempts: u32,
-    pub(crate) maybe_processed: bool,
+/// What an adapter's `classify` or `retry_codes` made of an error, in place of what its kind says.
+#[derive(Clone, Copy)]
+pub(crate) struct Verdict {
+    pub(crate) transient: bool,
+    pub(crate) rate_limited: bool,
+}
+
+/// What has to travel with an error, since it may cross into another task.
+#[derive(Clone, Copy)]
+pub(crate) enum Flag {
+    MaybeProcessed = 1,
     /// It comes from a write that may have taken effect, and no call has vouched for that.
-    pub(crate) from_write: bool,
+    FromWrite = 2,
     /// A call retried it and gave up.
-    pub(crate) given_up: bool,
+    GivenUp = 4,
     /// It is a 429 and has blocked a limiter.
-    pub(crate) has_blocked: bool,
-    /// The breaker that has counted it, so that an outer call with the same one does not.
-    pub(crate) reported_to: Option<usize>,
+    HasBlocked = 8,
+    /// It is a copy of a failure that has had its chance to count against a breaker.
+    IsCounted = 16,
 }
 
 impl Cause {
-    pub(super) fn new(facts: Facts, history: History) -> Self {
-        let history = Mutex::new(history);
-        Self(Arc::new(Inner { facts, history }))
+    pub(super) fn new(facts: Facts) -> Self {
+        let flags =
+            if facts.delivery == Delivery::Unknown { Flag::MaybeProcessed as u8 } else { 0 };
+        Self(Arc::new(Inner { facts, attempts: 1.into(), flags: flags.into() }))
     }
 
     pub(crate) fn facts(&self) -> &Facts {
@@ -66,11 +79,27 @@ impl Cause {
         &mut Arc::make_mut(&mut self.0).facts
     }
 
-    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
-        lock(&self.0.history)
+    pub(crate) fn attempts(&self) -> u32 {
+        self.0.attempts.load(Relaxed)
     }
 
-    /// A copy with a history of its own.
+    pub(crate) fn set_attempts(&self, attempts: u32) {
+        self.0.attempts.store(attempts, Relaxed);
+    }
+
+    pub(crate) fn has(&self, flag: Flag) -> bool {
+        self.0.flags.load(Relaxed) & flag as u8 != 0
+    }
+
+    pub(crate) fn raise(&self, flag: Flag) {
+        self.0.flags.fetch_or(flag as u8, Relaxed);
+    }
+
+    pub(crate) fn lower(&self, flag: Flag) {
+        self.0.flags.fetch_and(!(flag as u8), Relaxed);
+    }
+
+    /// A copy with a count and flags of its own.
     pub(super) fn detached(&self) -> Self {
         Self(Arc::new(Inner::clone(&self.0)))
     }
@@ -78,8 +107,11 @@ impl Cause {
 
 impl Clone for Inner {
     fn clone(&self) -> Self {
-        let history = Mutex::new(*lock(&self.history));
-        Self { facts: self.facts.clone(), history }
+        Self {
+            facts: self.facts.clone(),
+            attempts: self.attempts.load(Relaxed).into(),
+            flags: self.flags.load(Relaxed).into(),
+        }
     }
 }
 

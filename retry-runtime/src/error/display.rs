@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug, Display, Formatter};
 
 use super::KsefApiError;
-use super::cause::{Cause, History};
+use super::cause::{Cause, Flag};
 use crate::text::Clean;
 
 impl Display for KsefApiError {
@@ -47,10 +47,10 @@ impl Debug for KsefApiError {
 
 impl Display for Cause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let History { attempts, maybe_processed, .. } = *self.history();
+        let attempts = self.attempts();
         let kind = self.facts().kind.describe();
         let plural = if attempts == 1 { "" } else { "s" };
-        let note = if maybe_processed { ", maybe processed" } else { "" };
+        let note = if self.has(Flag::MaybeProcessed) { ", maybe processed" } else { "" };
         write!(f, "{kind} after {attempts} attempt{plural}{note}")
     }
 }

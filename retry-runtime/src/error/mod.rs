@@ -1,19 +1,24 @@
-//! The library's one error type.
+//! The library's one error type, and what an error means for a retry.
 
 mod cause;
+mod delivery;
 mod display;
+mod failure;
 mod kind;
+#[cfg(feature = "http")]
+mod response;
 
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Display;
 use std::time::Duration;
 
-pub(crate) use cause::{Cause, Facts, chain};
+pub(crate) use cause::{Cause, Facts, Flag, Verdict, chain};
+pub(crate) use delivery::Delivery;
+pub use failure::{Classify, Failure};
 pub use kind::ErrorKind;
-
-use crate::failure::Fate;
-use cause::History;
+#[cfg(feature = "http")]
+pub use response::KsefResponse;
 
 /// A failed call to KSeF or another HTTP API.
 ///
@@ -33,7 +38,8 @@ pub struct KsefApiError(Cause);
 impl KsefApiError {
     /// An HTTP error. The status decides the [`kind`](Self::kind).
     pub fn http(status: u16, message: impl Into<String>) -> Self {
-        let mut error = Self::new(ErrorKind::of_status(status), Fate::of_status(status), message);
+        let mut error =
+            Self::new(ErrorKind::of_status(status), Delivery::of_status(status), message);
         error.facts_mut().status = Some(status);
         error
     }
@@ -46,12 +52,12 @@ impl KsefApiError {
 
     /// A failed login.
     pub fn auth(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Auth, Fate::Unstated, message)
+        Self::new(ErrorKind::Auth, Delivery::Unrelated, message)
     }
 
     /// A failure found inside a successful response, such as `QUERY_TRUNCATED`.
     pub fn business(code: impl Display, message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Business, Fate::Unstated, message).with_detail_code(code)
+        Self::new(ErrorKind::Business, Delivery::Unrelated, message).with_detail_code(code)
     }
 
     /// Sets the id under which the server knows the request.
@@ -133,20 +139,28 @@ impl KsefApiError {
     /// How many attempts the call made: 0 if it ended before the first, 1 outside any call.
     #[must_use]
     pub fn attempts(&self) -> u32 {
-        self.0.history().attempts
+        self.0.attempts()
     }
 
     /// Whether the server may have acted on the call: in some attempt a write was accepted, or a
     /// request ended in a 5xx, a timeout or a lost connection. If so, look before sending again.
     #[must_use]
     pub fn maybe_processed(&self) -> bool {
-        self.0.history().maybe_processed
+        self.0.has(Flag::MaybeProcessed)
     }
 
-    pub(crate) fn new(kind: ErrorKind, fate: Fate, message: impl Into<String>) -> Self {
-        let facts = Facts {
+    /// The response behind the error, for decoding it yourself. Of a body that is cut short or
+    /// longer than 1 MiB, it has nothing.
+    #[cfg(feature = "http")]
+    #[must_use]
+    pub fn response(&self) -> Option<&KsefResponse> {
+        self.0.facts().response.as_deref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, delivery: Delivery, message: impl Into<String>) -> Self {
+        Self(Cause::new(Facts {
             kind,
-            fate,
+            delivery,
             message: message.into(),
             status: None,
             request_id: None,
@@ -154,22 +168,15 @@ impl KsefApiError {
             details: Vec::new(),
             retry_after: None,
             context: BTreeMap::new(),
-        };
-        let history =
-            History { attempts: 1, maybe_processed: fate == Fate::Unknown, ..History::default() };
-        Self(Cause::new(facts, history))
+            #[cfg(feature = "http")]
+            response: None,
+            verdict: None,
+            on_drop: None,
+        }))
     }
 
     pub(crate) fn copy_of(cause: &Cause) -> Self {
         Self(cause.detached())
-    }
-
-    /// Marks the error as coming from a write that may have taken effect.
-    pub(crate) fn after_write(self) -> Self {
-        let mut history = self.0.history();
-        (history.from_write, history.maybe_processed) = (true, true);
-        drop(history);
-        self
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {
@@ -184,6 +191,14 @@ impl KsefApiError {
 impl Clone for KsefApiError {
     fn clone(&self) -> Self {
         Self::copy_of(&self.0)
+    }
+}
+
+impl Drop for KsefApiError {
+    fn drop(&mut self) {
+        if let Some(on_drop) = self.0.facts().on_drop {
+            on_drop(self);
+        }
     }
 }
 

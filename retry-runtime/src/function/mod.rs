@@ -1,24 +1,23 @@
-//! `with_http_retry`: the same steps as the attribute takes, around a closure.
+//! `with_http_retry`: the attribute's loop around a closure, as a future that can be named.
 
-mod drive;
 mod hooks;
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::future::{Pending, pending};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
 use crate::breaker::Breaker;
-use crate::call::ledger::Effects;
-use crate::call::{Controls, PlainCall, Retry, Wait};
-use crate::failure::Failure;
+use crate::call::{Call, Controls, Retry};
+use crate::error::{Failure, KsefApiError};
 use crate::limiter::Limiter;
+use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
-use hooks::Unset;
-
-const DEFAULT_NAME: Name = Name::Given("with_http_retry");
+use hooks::{Classifier, Classifying, Converter, Converting, Hook, Observer, Observing, Unset};
 
 /// Retries `operation` as [`ksef_retry`](crate::ksef_retry) would, under a policy chosen at run time.
 ///
@@ -43,16 +42,22 @@ where
     F: FnMut() -> Fut,
     Fut: Future<Output = Result<T, E>>,
 {
-    let mode = if policy.is_timed() { Mode::Controlled(Extras::new()) } else { Mode::Plain };
-    let state = State { operation, policy, call: PlainCall::IDLE, effects: Effects::NONE, mode };
-    WithHttpRetry { attempt: None, cancel: pending(), classify: Unset, on_retry: Unset, state }
+    let controls = policy.is_timed().then(Box::default);
+    WithHttpRetry {
+        attempt: None,
+        cancel: pending(),
+        classify: Unset,
+        on_retry: Unset,
+        into_error: Unset,
+        operation: Hook(operation, |operation| operation()),
+        call: Call::new(Plan::new(Role::OuterLoop, "with_http_retry", policy), controls),
+    }
 }
 
 pin_project! {
     /// The future of [`with_http_retry`]. Set its options before you await it.
     #[must_use = "futures do nothing unless awaited"]
-    #[project = Parts]
-    pub struct WithHttpRetry<F, Fut, K = Unset, H = Unset, C = Pending<()>> {
+    pub struct WithHttpRetry<F, Fut, K = Unset, H = Unset, C = Pending<()>, I = Unset> {
         // First, so that it is dropped before its slot is released.
         #[pin]
         attempt: Option<Fut>,
@@ -60,106 +65,140 @@ pin_project! {
         cancel: C,
         classify: K,
         on_retry: H,
-        state: State<F>,
+        into_error: I,
+        operation: Hook<F, fn(&mut F) -> Fut>,
+        call: Call<Plan, Option<Box<Controls>>>,
     }
 }
 
-struct State<F> {
-    operation: F,
-    policy: RetryPolicy,
-    call: PlainCall,
-    effects: Effects,
-    mode: Mode,
+/// The same future with one part replaced, which changes its type.
+macro_rules! replace {
+    ($this:ident, $part:ident: $value:expr, $($kept:ident)*) => {
+        WithHttpRetry {
+            $part: $value,
+            $($kept: $this.$kept,)*
+            attempt: $this.attempt,
+            operation: $this.operation,
+            call: $this.call,
+        }
+    };
 }
 
-/// Like the attribute, a call takes the plain steps unless it has a timer or an option.
-enum Mode {
-    Plain,
-    Waiting(Wait),
-    Controlled(Box<Extras>),
-}
-
-struct Extras {
-    controls: Controls,
-    name: Name,
-    retry_codes: Vec<u32>,
-    idempotent: Option<bool>,
-}
-
-impl Extras {
-    #[inline]
-    fn new() -> Box<Self> {
-        let controls = Controls::new();
-        Box::new(Self { controls, name: DEFAULT_NAME, retry_codes: Vec::new(), idempotent: None })
-    }
-}
-
-impl<F, Fut, T, E, K, H, C> WithHttpRetry<F, Fut, K, H, C>
+impl<F, Fut, T, E, K, H, C, I> WithHttpRetry<F, Fut, K, H, C, I>
 where
     Fut: Future<Output = Result<T, E>>,
 {
-    /// Takes a slot of this limiter for each attempt, and blocks it after a 429.
+    /// Takes a slot of this limiter for each attempt or request, and blocks it after a 429.
     pub fn limit(mut self, limiter: impl Borrow<Limiter>) -> Self {
-        self.extras().controls.gates.limiter = Some(limiter.borrow().clone());
+        self.controls().gates_mut().set_limiter(limiter.borrow().clone());
         self
     }
 
     /// Fails at once while this breaker is open.
     pub fn breaker(mut self, breaker: impl Borrow<Breaker>) -> Self {
-        self.extras().controls.gates.breaker = Some(breaker.borrow().clone());
+        self.controls().gates_mut().set_breaker(breaker.borrow().clone());
         self
     }
 
     /// `true` vouches that the operation's writes are safe to repeat. `false` says that it is a
     /// write, made by a client that the library cannot see.
     pub fn idempotent(mut self, idempotent: bool) -> Self {
-        self.extras().idempotent = Some(idempotent);
+        self.call.plan.idempotent = Some(idempotent);
         self
     }
 
     /// Retries these detail codes although they come with a 4xx.
     pub fn retry_codes(mut self, codes: impl AsRef<[u32]>) -> Self {
-        self.extras().retry_codes = codes.as_ref().to_vec();
+        self.call.plan.retry_codes = codes.as_ref().to_vec().into();
         self
     }
 
     /// The name in events and metrics. The default is `with_http_retry`.
     pub fn name(mut self, name: &'static str) -> Self {
-        self.extras().name = Name::Given(name);
+        self.call.plan.name = Name::Given(name);
         self
     }
 
     /// Ends the call with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) once `cancel` is
     /// ready.
-    pub fn cancel<C2: Future>(mut self, cancel: C2) -> WithHttpRetry<F, Fut, K, H, C2> {
-        self.extras();
-        let Self { attempt, classify, on_retry, state, .. } = self;
-        WithHttpRetry { attempt, cancel, classify, on_retry, state }
+    pub fn cancel<C2: Future>(mut self, cancel: C2) -> WithHttpRetry<F, Fut, K, H, C2, I> {
+        self.controls();
+        replace!(self, cancel: cancel, classify on_retry into_error)
     }
 
     /// Judges errors with this function instead of [`Classify`](crate::Classify).
-    pub fn classify<K2: Fn(&E) -> Failure>(self, classify: K2) -> WithHttpRetry<F, Fut, K2, H, C> {
-        let Self { attempt, cancel, on_retry, state, .. } = self;
-        WithHttpRetry { attempt, cancel, classify, on_retry, state }
+    pub fn classify<K2>(self, classify: K2) -> WithHttpRetry<F, Fut, Classifying<K2, E>, H, C, I>
+    where
+        K2: Fn(&E) -> Failure,
+        E: 'static,
+    {
+        replace!(self, classify: hooks::classifying(classify), cancel on_retry into_error)
     }
 
     /// Calls this function before each wait.
-    pub fn on_retry<H2: FnMut(&E, &Retry)>(self, on_retry: H2) -> WithHttpRetry<F, Fut, K, H2, C> {
-        let Self { attempt, cancel, classify, state, .. } = self;
-        WithHttpRetry { attempt, cancel, classify, on_retry, state }
+    pub fn on_retry<H2>(self, on_retry: H2) -> WithHttpRetry<F, Fut, K, Observing<H2, E>, C, I>
+    where
+        H2: FnMut(&E, &Retry),
+    {
+        let hook: Observing<H2, E> =
+            Hook(on_retry, |on_retry, error, retry| on_retry(error, retry));
+        replace!(self, on_retry: hook, cancel classify into_error)
     }
 
-    fn extras(&mut self) -> &mut Extras {
-        if !matches!(self.state.mode, Mode::Controlled(_)) {
-            self.state.mode = Mode::Controlled(Extras::new());
-        }
-        let Mode::Controlled(extras) = &mut self.state.mode else { unreachable!("set above") };
-        extras
+    /// Turns the library's own errors, such as a timeout, into an error type that has no
+    /// `From<KsefApiError>`.
+    pub fn into_error<I2>(self, convert: I2) -> WithHttpRetry<F, Fut, K, H, C, Converting<I2, E>>
+    where
+        I2: Fn(KsefApiError) -> E,
+    {
+        let hook: Converting<I2, E> = Hook(convert, |convert, error| convert(error));
+        replace!(self, into_error: hook, cancel classify on_retry)
+    }
+
+    fn controls(&mut self) -> &mut Controls {
+        self.call.controls.get_or_insert_default()
     }
 }
 
-impl<F, Fut, K, H, C> fmt::Debug for WithHttpRetry<F, Fut, K, H, C> {
+impl<F, Fut, T, E, K, H, C, I> Future for WithHttpRetry<F, Fut, K, H, C, I>
+where
+    Fut: Future<Output = Result<T, E>>,
+    K: Classifier<E>,
+    H: Observer<E>,
+    C: Future,
+    I: Converter<E>,
+{
+    type Output = Result<T, E>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        loop {
+            let (attempt, Hook(operation, start)) = (&mut this.attempt, &mut *this.operation);
+            let ending = ready!(this.call.poll_attempt(this.cancel.as_mut(), cx, |cx| {
+                if attempt.is_none() {
+                    attempt.set(Some(start(operation)));
+                }
+                attempt.as_mut().as_pin_mut().map_or(Poll::Pending, |running| running.poll(cx))
+            }));
+            attempt.set(None);
+            let result = this.call.settle_attempt(
+                ending,
+                Some(|error| this.into_error.convert(error)),
+                |error| this.classify.classify(error),
+                |error, retry| this.on_retry.on_retry(error, retry),
+            );
+            if let Some(result) = result {
+                return Poll::Ready(result);
+            }
+        }
+    }
+}
+
+impl<F, Fut, K, H, C, I> fmt::Debug for WithHttpRetry<F, Fut, K, H, C, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WithHttpRetry").field("policy", &self.state.policy).finish_non_exhaustive()
+        f.debug_struct("WithHttpRetry")
+            .field("policy", &self.call.plan.policy)
+            .finish_non_exhaustive()
     }
 }

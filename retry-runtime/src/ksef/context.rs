@@ -9,14 +9,14 @@ use tokio::time::Instant;
 use super::group::Group;
 use super::rate_limits::RateLimits;
 use super::route::Route;
-use crate::limiter::{Limiter, Quota, Stores};
+use crate::limiter::{Counter, Limiter, Quota, Stores};
 use crate::sync::lock;
 
 /// What KSeF counts by: a group and, in group `other`, a method and template.
-type Counter = (Group, Option<(&'static str, &'static str)>);
+type Key = (Group, Option<(&'static str, &'static str)>);
 
 /// The limiters that are counted together: a context's, or the anonymous one of an address.
-pub(super) struct Scope {
+pub(super) struct Budget {
     context: Option<String>,
     stores: Option<Arc<dyn Stores>>,
     state: Mutex<State>,
@@ -26,10 +26,10 @@ struct State {
     share: f64,
     /// Only those that differ from the defaults.
     quotas: BTreeMap<Group, Quota>,
-    limiters: BTreeMap<Counter, Limiter>,
+    limiters: BTreeMap<Key, Limiter>,
 }
 
-impl Scope {
+impl Budget {
     pub(super) fn new(
         context: Option<String>,
         stores: Option<Arc<dyn Stores>>,
@@ -60,9 +60,9 @@ impl Scope {
         state.apply();
     }
 
-    fn limiter(&self, counter @ (group, route): Counter) -> Limiter {
+    fn limiter(&self, key @ (group, route): Key) -> Limiter {
         let mut state = lock(&self.state);
-        if let Some(limiter) = state.limiters.get(&counter) {
+        if let Some(limiter) = state.limiters.get(&key) {
             return limiter.clone();
         }
         let store = self.stores.as_ref().map(|stores| {
@@ -72,8 +72,9 @@ impl Scope {
             };
             stores.counter(self.context.as_deref(), &name)
         });
-        let limiter = Limiter::with_store(state.quota(group), store);
-        state.limiters.entry(counter).or_insert(limiter).clone()
+        let counter = Counter { group: group.name(), route };
+        let limiter = Limiter::with_parts(state.quota(group), Some(counter), store);
+        state.limiters.entry(key).or_insert(limiter).clone()
     }
 }
 
@@ -94,15 +95,15 @@ impl State {
 /// Clones share the counters.
 #[derive(Clone)]
 pub struct ContextLimiters {
-    pub(super) own: Arc<Scope>,
-    pub(super) anonymous: Arc<Scope>,
+    pub(super) own: Arc<Budget>,
+    pub(super) anonymous: Arc<Budget>,
 }
 
 impl ContextLimiters {
     /// The limiter of a group. For [`Group::Other`] it is the one that unknown routes share.
     #[must_use]
     pub fn group(&self, group: Group) -> Limiter {
-        self.scope(group).limiter((group, None))
+        self.budget(group).limiter((group, None))
     }
 
     /// The limiter that a request counts against.
@@ -112,23 +113,24 @@ impl ContextLimiters {
     #[must_use]
     pub fn route(&self, method: impl AsRef<str>, path: impl AsRef<str>) -> Limiter {
         let path = path.as_ref().split(['?', '#']).next().unwrap_or_default();
-        match Route::find(method.as_ref().trim(), path.trim()) {
-            Some((method, route)) if route.group == Group::Other => {
-                self.own.limiter((Group::Other, Some((method, route.template))))
-            }
-            Some((_, route)) => self.group(route.group),
-            None => self.group(Group::Other),
-        }
+        self.of(Route::find(method.as_ref().trim(), path.trim()))
+    }
+
+    /// The limiter of a route, or the one that unknown routes share.
+    pub(crate) fn of(&self, route: Option<&Route>) -> Limiter {
+        let key @ (group, _) =
+            route.map_or((Group::Other, None), |it| (it.group, it.own_counter()));
+        self.budget(group).limiter(key)
     }
 
     /// Applies new limits, to waiting calls too. Groups that `limits` does not name keep theirs.
     pub fn update(&self, limits: &RateLimits) {
         for (&group, quota) in &limits.0 {
-            self.scope(group).set_quota(group, quota);
+            self.budget(group).set_quota(group, quota);
         }
     }
 
-    fn scope(&self, group: Group) -> &Scope {
+    fn budget(&self, group: Group) -> &Budget {
         if group == Group::Anonymous { &self.anonymous } else { &self.own }
     }
 }

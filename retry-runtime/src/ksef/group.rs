@@ -20,7 +20,7 @@ macro_rules! groups {
 
             /// The limits that KSeF applies unless it has been asked for others.
             pub fn default_quota(self) -> Quota {
-                Quota::from_ksef(self.default_limits())
+                Quota::from_limits(self.default_limits())
             }
 
             pub(super) const fn default_limits(self) -> [i64; 3] {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::context::{ContextLimiters, Scope};
+use super::context::{Budget, ContextLimiters};
 use crate::limiter::Stores;
 use crate::sync::lock;
 
@@ -27,14 +27,14 @@ const FEWEST_TO_SWEEP: usize = 64;
 /// ```
 #[derive(Clone)]
 pub struct KsefLimiters {
-    anonymous: Arc<Scope>,
+    anonymous: Arc<Budget>,
     stores: Option<Arc<dyn Stores>>,
     registry: Arc<Mutex<Registry>>,
 }
 
 struct Registry {
     share: f64,
-    contexts: HashMap<String, Arc<Scope>>,
+    contexts: HashMap<String, Arc<Budget>>,
     sweep_at_len: usize,
     sweep_at_time: Option<Instant>,
 }
@@ -56,7 +56,7 @@ impl KsefLimiters {
     where
         C: redis::aio::ConnectionLike + Clone + Send + 'static,
     {
-        let redis = crate::limiter::redis::Redis::new(connection, namespace.as_ref());
+        let redis = crate::limiter::store::redis::Redis::new(connection, namespace.as_ref());
         Self::with_stores(Some(Arc::new(redis)))
     }
 
@@ -67,8 +67,8 @@ impl KsefLimiters {
     pub fn share(self, fraction: f64) -> Self {
         let mut registry = lock(&self.registry);
         registry.share = fraction;
-        for scope in registry.contexts.values().chain([&self.anonymous]) {
-            scope.set_share(fraction);
+        for budget in registry.contexts.values().chain([&self.anonymous]) {
+            budget.set_share(fraction);
         }
         drop(registry);
         self
@@ -84,7 +84,7 @@ impl KsefLimiters {
         registry.sweep_if_due();
         let share = registry.share;
         let own = registry.contexts.entry(canonical(id.as_ref())).or_insert_with_key(|id| {
-            Arc::new(Scope::new(Some(id.clone()), self.stores.clone(), share))
+            Arc::new(Budget::new(Some(id.clone()), self.stores.clone(), share))
         });
         ContextLimiters { own: own.clone(), anonymous: self.anonymous.clone() }
     }
@@ -102,7 +102,7 @@ impl KsefLimiters {
         let registry =
             Registry { share, contexts: HashMap::new(), sweep_at_len: 0, sweep_at_time: None };
         Self {
-            anonymous: Arc::new(Scope::new(None, stores.clone(), share)),
+            anonymous: Arc::new(Budget::new(None, stores.clone(), share)),
             stores,
             registry: Arc::new(Mutex::new(registry)),
         }
@@ -114,7 +114,7 @@ impl Registry {
     fn sweep_if_due(&mut self) {
         let now = Instant::now();
         if self.contexts.len() >= self.sweep_at_len || self.sweep_at_time <= Some(now) {
-            self.contexts.retain(|_, scope| Arc::strong_count(scope) > 1 || !scope.is_idle(now));
+            self.contexts.retain(|_, budget| Arc::strong_count(budget) > 1 || !budget.is_idle(now));
             self.sweep_at_len = (2 * self.contexts.len()).max(FEWEST_TO_SWEEP);
             self.sweep_at_time = Some(now + SWEEP_INTERVAL);
             self.contexts.shrink_to(self.sweep_at_len);

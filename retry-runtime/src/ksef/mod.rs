@@ -1,9 +1,11 @@
-//! What the library knows of KSeF: its routes, limits and status codes.
+//! What the library knows of KSeF: its routes, limits, error forms, firewall and status codes.
 
 mod context;
-mod group;
 #[cfg(feature = "http")]
-pub(crate) mod json;
+pub(crate) mod error_forms;
+#[cfg(feature = "http")]
+pub(crate) mod firewall;
+mod group;
 mod limiters;
 mod rate_limits;
 pub(crate) mod route;

@@ -31,7 +31,7 @@ mod deserialize {
     use serde_json::{Map, Value};
 
     use super::{Group, Quota, RateLimits};
-    use crate::ksef::json;
+    use crate::json;
 
     impl<'de> Deserialize<'de> for RateLimits {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -49,7 +49,7 @@ mod deserialize {
         let stated = ["perSecond", "perMinute", "perHour"]
             .map(|name| json::text(field(windows, name)?)?.parse().ok());
         let limits = [0, 1, 2].map(|at| stated[at].unwrap_or(group.default_limits()[at]));
-        stated.iter().any(Option::is_some).then(|| Quota::from_ksef(limits))
+        stated.iter().any(Option::is_some).then(|| Quota::from_limits(limits))
     }
 
     /// In `camelCase`, as KSeF writes it, or in `snake_case`.

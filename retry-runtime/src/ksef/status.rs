@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use super::json;
 use crate::error::KsefApiError;
+use crate::json;
 use crate::progress::Progress;
 
 /// The `status` object in the answer about a login, a session, an invoice or another operation.

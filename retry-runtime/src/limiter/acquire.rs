@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::queue::{Later, Patience, Refusal, Ticket, Turn};
+use super::queue::{Later, Refusal, Ticket, Turn, WaitLimit};
 use super::store::{Answer, LeaseId};
 use super::{Limiter, Permit};
 use crate::alarm::Alarm;
@@ -38,7 +38,7 @@ impl Acquire {
     pub(crate) fn poll(
         &mut self,
         limiter: &Limiter,
-        patience: Patience,
+        wait_limit: WaitLimit,
         name: Option<Name>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Refusal>> {
@@ -53,30 +53,37 @@ impl Acquire {
                 return Poll::Ready(Ok(Permit::new(limiter, slot, None)));
             }
             self.0.insert(Box::new(Place {
-                ticket: queue.join(cx.waker(), patience, now)?,
+                ticket: queue.join(cx.waker(), wait_limit, now)?,
                 limiter: limiter.clone(),
                 alarm: Alarm::default(),
                 unannounced_since: Some(now),
                 lease: None,
             }))
         };
-        let result = ready!(place.poll(patience, name, cx));
+        let result = ready!(place.poll(wait_limit, name, cx));
         self.0 = None;
         Poll::Ready(result)
+    }
+
+    /// After a pending poll, the time by which this expects the next.
+    pub(crate) fn next_poll(&self) -> Instant {
+        // A store answers, or is given up on, well within a second.
+        let soon = Instant::now() + Duration::from_secs(1);
+        self.0.as_ref().and_then(|place| place.alarm.at()).map_or(soon, |at| at.max(soon))
     }
 }
 
 impl Place {
     fn poll(
         &mut self,
-        patience: Patience,
+        wait_limit: WaitLimit,
         name: Option<Name>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Refusal>> {
         loop {
             let now = Instant::now();
             let mut queue = self.limiter.queue();
-            let turn = queue.check(self.ticket, cx.waker(), patience, now);
+            let turn = queue.check(self.ticket, cx.waker(), wait_limit, now);
             let granted = self.lease.as_ref().is_some_and(|lease| lease.answer.is_none());
             if matches!(turn, Turn::Now) && (granted || self.limiter.store().is_none()) {
                 let lease = self.lease.take().map(|lease| lease.id);

@@ -20,6 +20,6 @@ struct Config {
 impl<'de> Deserialize<'de> for Quota {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Config { per_second, per_minute, per_hour } = Config::deserialize(deserializer)?;
-        Ok(Self::from_ksef([per_second, per_minute, per_hour].map(|limit| limit.unwrap_or(-1))))
+        Ok(Self::from_limits([per_second, per_minute, per_hour].map(|limit| limit.unwrap_or(-1))))
     }
 }

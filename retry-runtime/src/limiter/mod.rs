@@ -5,10 +5,8 @@ mod acquire;
 mod config;
 mod queue;
 mod quota;
-#[cfg(feature = "redis")]
-pub(crate) mod redis;
 mod slots;
-mod store;
+pub(crate) mod store;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -19,7 +17,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(crate) use acquire::Acquire;
-pub(crate) use queue::Patience;
+pub(crate) use queue::WaitLimit;
 pub use quota::Quota;
 pub(crate) use store::Stores;
 
@@ -53,13 +51,22 @@ pub struct Limiter(Arc<Shared>);
 struct Shared {
     queue: Mutex<Queue>,
     store: Option<Box<dyn Store>>,
+    counter: Option<Counter>,
+}
+
+/// The requests that one of KSeF's limiters counts: a group's, or those of one route in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Counter {
+    pub(crate) group: &'static str,
+    /// The method and the template.
+    pub(crate) route: Option<(&'static str, &'static str)>,
 }
 
 impl Limiter {
     /// A limiter with nothing counted yet.
     #[must_use]
     pub fn new(quota: Quota) -> Self {
-        Self::with_store(quota, None)
+        Self::with_parts(quota, None, None)
     }
 
     /// Waits for a slot. Hold the permit until the request has ended.
@@ -68,9 +75,9 @@ impl Limiter {
     /// [`update`](Self::update), where a call with `limit = ...` fails at once.
     pub async fn acquire(&self) -> Permit {
         let mut acquire = Acquire::default();
-        poll_fn(|cx| match ready!(acquire.poll(self, Patience::Endless, None, cx)) {
+        poll_fn(|cx| match ready!(acquire.poll(self, WaitLimit::None, None, cx)) {
             Ok(permit) => Poll::Ready(permit),
-            Err(_) => unreachable!("a waiter of endless patience is never refused"),
+            Err(_) => unreachable!("a waiter with no limit is never refused"),
         })
         .await
     }
@@ -100,15 +107,28 @@ impl Limiter {
         self.queue().slots.quota.clone()
     }
 
-    pub(crate) fn with_store(quota: Quota, store: Option<Box<dyn Store>>) -> Self {
+    pub(crate) fn with_parts(
+        quota: Quota,
+        counter: Option<Counter>,
+        store: Option<Box<dyn Store>>,
+    ) -> Self {
         let mut queue = Queue::default();
         queue.slots.quota = quota;
-        Self(Arc::new(Shared { queue: Mutex::new(queue), store }))
+        Self(Arc::new(Shared { queue: Mutex::new(queue), store, counter }))
+    }
+
+    pub(crate) fn counter(&self) -> Option<Counter> {
+        self.0.counter
+    }
+
+    /// Whether the two share their counters.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Whether a caller that joined the line now would be turned away.
-    pub(crate) fn would_refuse(&self, patience: Patience) -> bool {
-        self.queue().refusal_of_newcomer(patience, Instant::now()).is_some()
+    pub(crate) fn would_refuse(&self, wait_limit: WaitLimit) -> bool {
+        self.queue().refusal_of_newcomer(wait_limit, Instant::now()).is_some()
     }
 
     /// Whether this is the only handle, and there is nothing to remember.
@@ -145,6 +165,12 @@ pub struct Permit {
 impl Permit {
     fn new(limiter: &Limiter, slot: SlotId, lease: Option<LeaseId>) -> Self {
         Self { limiter: limiter.clone(), slot, lease }
+    }
+
+    /// Whether a request that starts now is still covered by this slot.
+    pub(crate) fn is_usable(&self) -> bool {
+        let (now, mut queue) = (Instant::now(), self.limiter.queue());
+        !queue.is_blocked(now) && queue.slots.is_running(self.slot, now)
     }
 
     /// Frees the slot at once, since nothing was sent with it.

@@ -20,11 +20,11 @@ pub(super) type Ticket = u64;
 
 /// How long a waiter will wait.
 #[derive(Clone, Copy)]
-pub(crate) enum Patience {
+pub(crate) enum WaitLimit {
     /// A call by hand, which has no way to fail.
-    Endless,
+    None,
     /// As long as its turn can come, before the deadline if there is one.
-    Until(Option<Instant>),
+    Deadline(Option<Instant>),
 }
 
 /// A waiter's turn cannot come in time.
@@ -56,7 +56,7 @@ struct Hold {
 
 struct Waiter {
     waker: Waker,
-    patience: Patience,
+    wait_limit: WaitLimit,
 }
 
 #[derive(Default)]
@@ -72,12 +72,12 @@ pub(super) struct Queue {
     idle_since: Option<Instant>,
 }
 
-impl Patience {
+impl WaitLimit {
     fn refusal(self, turn: Option<Instant>, now: Instant) -> Option<Refusal> {
         let too_late = match (self, turn) {
-            (Self::Endless, _) | (Self::Until(None), Some(_)) => false,
-            (Self::Until(_), None) => true,
-            (Self::Until(Some(deadline)), Some(turn)) => turn > now && turn >= deadline,
+            (Self::None, _) | (Self::Deadline(None), Some(_)) => false,
+            (Self::Deadline(_), None) => true,
+            (Self::Deadline(Some(deadline)), Some(turn)) => turn > now && turn >= deadline,
         };
         too_late.then(|| Refusal { retry_after: turn.map(|turn| turn - now) })
     }
@@ -92,25 +92,25 @@ impl Queue {
 
     pub(super) fn refusal_of_newcomer(
         &mut self,
-        patience: Patience,
+        wait_limit: WaitLimit,
         now: Instant,
     ) -> Option<Refusal> {
         self.slots.advance(now);
-        patience.refusal(self.turn(self.waiters.len(), now), now)
+        wait_limit.refusal(self.turn(self.waiters.len(), now), now)
     }
 
     pub(super) fn join(
         &mut self,
         waker: &Waker,
-        patience: Patience,
+        wait_limit: WaitLimit,
         now: Instant,
     ) -> Result<Ticket, Refusal> {
-        if let Some(refusal) = self.refusal_of_newcomer(patience, now) {
+        if let Some(refusal) = self.refusal_of_newcomer(wait_limit, now) {
             return Err(refusal);
         }
         self.next_ticket += 1;
         let waker = waker.clone();
-        self.waiters.insert(self.next_ticket, Waiter { waker, patience });
+        self.waiters.insert(self.next_ticket, Waiter { waker, wait_limit });
         Ok(self.next_ticket)
     }
 
@@ -118,7 +118,7 @@ impl Queue {
         &mut self,
         ticket: Ticket,
         waker: &Waker,
-        patience: Patience,
+        wait_limit: WaitLimit,
         now: Instant,
     ) -> Turn {
         if let Some(&refusal) = self.refused.get(&ticket) {
@@ -129,7 +129,7 @@ impl Queue {
         self.waiters
             .entry(ticket)
             .and_modify(|waiter| waiter.waker.clone_from(waker))
-            .or_insert_with(|| Waiter { waker: waker.clone(), patience });
+            .or_insert_with(|| Waiter { waker: waker.clone(), wait_limit });
 
         let opening = self.turn(0, now);
         let is_open = opening == Some(now);
@@ -147,7 +147,7 @@ impl Queue {
             }));
         }
         self.idle_since = None;
-        match patience.refusal(opening, now) {
+        match wait_limit.refusal(opening, now) {
             Some(refusal) => Turn::Refused(refusal),
             None if is_open => Turn::Now,
             None => Turn::Later(opening.map(|at| {
@@ -191,10 +191,14 @@ impl Queue {
         }
     }
 
+    pub(super) fn is_blocked(&self, now: Instant) -> bool {
+        self.blocked_until > Some(now)
+    }
+
     /// Whether forgetting this queue would lose nothing.
     pub(super) fn is_blank(&mut self, now: Instant) -> bool {
         self.slots.advance(now);
-        self.slots.is_empty() && self.blocked_until <= Some(now)
+        self.slots.is_empty() && !self.is_blocked(now)
     }
 
     /// Turns away the waiters whose turn can no longer come in time.
@@ -203,7 +207,7 @@ impl Queue {
         let mut waiters = std::mem::take(&mut self.waiters);
         let mut ahead = 0;
         waiters.retain(|&ticket, waiter| {
-            let Some(refusal) = waiter.patience.refusal(self.turn(ahead, now), now) else {
+            let Some(refusal) = waiter.wait_limit.refusal(self.turn(ahead, now), now) else {
                 ahead += 1;
                 return true;
             };

@@ -57,8 +57,8 @@ impl Quota {
         self
     }
 
-    /// From KSeF's three figures, where a negative one means no limit.
-    pub(crate) fn from_ksef(limits: [i64; 3]) -> Self {
+    /// From limits for a second, a minute and an hour, of which a negative one is no limit.
+    pub(crate) fn from_limits(limits: [i64; 3]) -> Self {
         let windows = limits.into_iter().zip([SECOND, MINUTE, HOUR]);
         windows.filter(|&(limit, _)| limit >= 0).fold(Self::new(), |quota, (limit, length)| {
             quota.per(limit.try_into().unwrap_or(u32::MAX), length)

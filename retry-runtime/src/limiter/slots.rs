@@ -45,6 +45,11 @@ impl Slots {
         found.is_ok_and(|at| self.running.remove(at).is_some())
     }
 
+    pub(super) fn is_running(&mut self, id: SlotId, now: Instant) -> bool {
+        self.end_overdue(now);
+        self.running.binary_search_by_key(&id, |&(id, _)| id).is_ok()
+    }
+
     /// Drops what no window holds any more.
     pub(super) fn advance(&mut self, now: Instant) {
         self.end_overdue(now);

@@ -46,14 +46,10 @@ enum Jitter {
     Full,
 }
 
-/// How much of a server's `Retry-After` a wait honours.
-#[derive(Clone, Copy)]
-pub(crate) enum Obey {
-    UpToCap,
-    InFull,
-}
-
 impl RetryPolicy {
+    /// One attempt, with no bound on its time.
+    pub(crate) const ONCE: Self = Self::builder().max_attempts(1).build_unchecked();
+
     /// Starts from the defaults.
     pub const fn builder() -> RetryPolicyBuilder {
         RetryPolicyBuilder::DEFAULT
@@ -79,22 +75,23 @@ impl RetryPolicy {
         self.deadline_ms | self.attempt_timeout_ms != 0
     }
 
+    /// The same, but a `Retry-After` is waited out in full.
+    #[expect(clippy::cast_possible_truncation, reason = "a day in milliseconds fits")]
+    pub(crate) const fn uncapped(self) -> Self {
+        Self { max_retry_after_ms: LONGEST_BLOCK.as_millis() as u32, ..self }
+    }
+
     /// The wait after attempt number `attempt`, counted from 1.
     pub(crate) fn wait(
         &self,
         attempt: u32,
         retry_after: Option<Duration>,
-        obey: Obey,
         random: u64,
     ) -> Duration {
         let Some(retry_after) = retry_after else {
             return self.backoff(attempt, random);
         };
-        let cap = match obey {
-            Obey::UpToCap => millis(self.max_retry_after_ms),
-            Obey::InFull => LONGEST_BLOCK,
-        };
-        retry_after.min(cap).max(millis(self.base_delay_ms))
+        retry_after.min(millis(self.max_retry_after_ms)).max(millis(self.base_delay_ms))
     }
 
     fn backoff(&self, attempt: u32, random: u64) -> Duration {

@@ -1,9 +1,12 @@
-//! Asking again and again: until an operation ends, or for as long as somebody listens.
+//! Asking again and again, and sharing one answer among callers.
 
+mod check;
+mod coalescer;
 mod policy;
 mod until;
 mod watch;
 
+pub use coalescer::Coalescer;
 pub use policy::{PollPolicy, PollPolicyBuilder};
 pub use until::poll_until;
 pub use watch::{Reading, Subscriber, Watch};

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::call::deadline;
-use crate::policy::{LONGEST_MS, Obey, PolicyError, RetryPolicy, RetryPolicyBuilder, Setting};
+use crate::call::scope;
+use crate::policy::{LONGEST_MS, PolicyError, RetryPolicy, RetryPolicyBuilder, Setting};
 use crate::telemetry::Name;
 
 /// The timing of [`poll_until`](crate::poll_until) and [`Watch`](crate::Watch).
@@ -19,7 +19,8 @@ use crate::telemetry::Name;
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct PollPolicy {
-    backoff: RetryPolicy,
+    /// An interval is a backoff.
+    pub(super) backoff: RetryPolicy,
     deadline: Duration,
     name: Option<&'static str>,
 }
@@ -45,26 +46,9 @@ impl PollPolicy {
         }
     }
 
-    /// The interval after it has doubled `doublings` times, or the whole `retry_after` if longer.
-    pub(super) fn wait(&self, doublings: u32, retry_after: Option<Duration>) -> Duration {
-        let wait = |asked| {
-            self.backoff.wait(doublings.saturating_add(1), asked, Obey::InFull, rand::random())
-        };
-        wait(None).max(wait(Some(retry_after.unwrap_or_default())))
-    }
-
-    pub(super) fn first_interval(&self) -> Duration {
-        self.backoff.wait(1, None, Obey::InFull, 0)
-    }
-
-    /// Whether one more doubling would lengthen the interval.
-    pub(super) fn grows_after(&self, doublings: u32) -> bool {
-        let interval = |attempt| self.backoff.wait(attempt, None, Obey::InFull, 0);
-        interval(doublings + 2) > interval(doublings + 1)
-    }
-
     pub(super) fn deadline_from_now(&self) -> Instant {
-        deadline::within_inherited(Instant::now() + self.deadline)
+        let own = Instant::now() + self.deadline;
+        scope::deadline().map_or(own, |inherited| inherited.min(own))
     }
 
     pub(super) fn name_or(&self, default: &'static str) -> Name {
@@ -122,7 +106,7 @@ impl PollPolicyBuilder {
         PollPolicy { backoff: self.backoff().build_unchecked(), deadline, name: self.name }
     }
 
-    /// An interval is a backoff. With a single attempt, no rule ties the deadline to it.
+    /// With a single attempt, no rule ties the deadline to it.
     const fn backoff(self) -> RetryPolicyBuilder {
         let max = match self.max_interval_ms {
             Some(max) => max,

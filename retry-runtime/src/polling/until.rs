@@ -1,10 +1,9 @@
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::PollPolicy;
-use crate::call::deadline::run_until;
-use crate::call::ledger::Effects;
-use crate::error::{ErrorKind, KsefApiError};
-use crate::failure::{Classify, Failure, Fate};
+use super::{PollPolicy, check};
+use crate::call::Wait;
+use crate::decide;
+use crate::error::{Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError};
 use crate::progress::Progress;
 use crate::telemetry::{Outcome, events};
 
@@ -40,64 +39,69 @@ where
     let (mut checks, mut maybe_processed) = (0_u32, false);
     let last_failure = loop {
         checks = checks.saturating_add(1);
-        let failure = match run_until(deadline, check()).await {
-            None => break Some(Failure::of(ErrorKind::Timeout, Fate::Unknown)),
-            Some((Ok(Progress::Done(value)), _)) => return Ok(value),
-            Some((Ok(Progress::Pending), effects)) => {
-                maybe_processed |= effects != Effects::NONE;
-                None
-            }
-            Some((Err(error), effects)) => {
-                let failure = error.classify();
-                maybe_processed |= effects != Effects::NONE || failure.fate == Fate::Unknown;
-                if !may_pass(&failure) || failure.from_write || effects.has_write() {
-                    if let Some(origin) = &failure.origin {
-                        origin.history().maybe_processed |= maybe_processed;
+        let failure = {
+            let (ending, effects) = check::run(deadline, check()).await;
+            maybe_processed |= effects.maybe_processed;
+            match ending {
+                Err(_) => break Some(Failure::of(ErrorKind::Timeout, Delivery::Unknown)),
+                Ok(Ok(Progress::Done(value))) => return Ok(value),
+                Ok(Ok(Progress::Pending)) => None,
+                Ok(Err(error)) => {
+                    let failure = error.classify();
+                    maybe_processed |= failure.delivery == Delivery::Unknown;
+                    if !decide::rides_out(&failure, effects) {
+                        write_history(&failure, checks, maybe_processed);
+                        return Err(error);
                     }
-                    return Err(error);
+                    Some(failure)
                 }
-                Some(failure)
             }
         };
         let retry_after = failure.as_ref().and_then(Failure::requested_wait);
-        // The last interval is cut short, so that a check with time to finish comes near the end.
-        let room = (deadline - Instant::now()).saturating_sub(policy.first_interval());
-        if room < policy.first_interval().max(retry_after.unwrap_or_default()) {
+        let (time_left, random) = (deadline - Instant::now(), rand::random());
+        let Some(wait) =
+            decide::wait_after_check(&policy.backoff, checks, retry_after, time_left, random)
+        else {
             break failure;
-        }
-        let wait = policy.wait(checks - 1, retry_after).min(room);
+        };
         if let Some(failure) = failure {
             events::retrying(name, checks, wait, &failure);
         }
-        sleep(wait).await;
+        Wait::new(wait).await;
     };
     let error = still_pending(last_failure.as_ref());
-    let mut history = error.inner().history();
-    history.attempts = checks;
-    history.maybe_processed |= maybe_processed;
-    drop(history);
-    events::giving_up(name, checks, Outcome::Deadline, &error.classify());
+    let failure = error.classify();
+    write_history(&failure, checks, maybe_processed);
+    events::giving_up(name, checks, Outcome::Deadline, &failure);
     Err(error.into())
 }
 
-fn may_pass(failure: &Failure) -> bool {
-    use ErrorKind::{CircuitOpen, DeadlineExceeded, RateLimited};
-    let is_refusal = failure.kind == Some(RateLimited) && failure.fate == Fate::Withheld;
-    failure.transient || is_refusal || matches!(failure.kind, Some(CircuitOpen | DeadlineExceeded))
+fn write_history(failure: &Failure, checks: u32, maybe_processed: bool) {
+    // After one check, the count of a call inside that check stands.
+    if let Some(origin) = failure.origin.as_ref().filter(|_| checks > 1) {
+        origin.set_attempts(checks);
+    }
+    if maybe_processed {
+        failure.raise(Flag::MaybeProcessed);
+    }
 }
 
 fn still_pending(last_failure: Option<&Failure>) -> KsefApiError {
     let Some(failure) = last_failure else {
         return KsefApiError::new(
             ErrorKind::StillPending,
-            Fate::Unstated,
+            Delivery::Unrelated,
             "the operation has not finished yet",
         );
     };
     let cause = failure.kind.map_or("a transient error", ErrorKind::describe);
-    let fate = if failure.fate == Fate::Unknown { Fate::Unknown } else { Fate::Unstated };
-    let mut error =
-        KsefApiError::new(ErrorKind::StillPending, fate, format!("the last check failed: {cause}"));
+    let delivery =
+        if failure.delivery == Delivery::Unknown { Delivery::Unknown } else { Delivery::Unrelated };
+    let mut error = KsefApiError::new(
+        ErrorKind::StillPending,
+        delivery,
+        format!("the last check failed: {cause}"),
+    );
     error.facts_mut().retry_after = failure.retry_after;
     error
 }

@@ -6,10 +6,9 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
-use super::PollPolicy;
-use crate::call::deadline::run_until;
-use crate::error::{ErrorKind, KsefApiError};
-use crate::failure::{Classify, Fate};
+use super::{PollPolicy, check};
+use crate::decide;
+use crate::error::{Classify, KsefApiError};
 use crate::telemetry::{Name, events, metrics};
 
 /// One polling loop for any number of subscribers. Dropping it stops the loop.
@@ -112,26 +111,24 @@ async fn run<F, Fut, T, E>(
         let mut reading = publisher.borrow().clone();
         let was_degraded = reading.is_degraded();
         let mut retry_after = None;
-        let polled = run_until(policy.deadline_from_now(), fetch()).await;
-        match polled.map_or_else(|| Err(cut_off().into()), |(result, _)| result) {
+        match check::run(policy.deadline_from_now(), fetch())
+            .await
+            .0
+            .unwrap_or_else(|cut| Err(cut.into()))
+        {
             Ok(value) => {
-                doublings = doublings.saturating_sub(1);
                 (reading.good, reading.error) = (Some((Arc::new(value), Instant::now())), None);
             }
             Err(error) => {
-                doublings += u32::from(policy.grows_after(doublings));
                 retry_after = error.classify().requested_wait();
                 reading.error = Some(Arc::new(error));
             }
         }
+        doublings = decide::doublings_after_poll(&policy.backoff, doublings, reading.is_degraded());
         reading.report(was_degraded);
         publisher.send_replace(reading);
-        sleep(policy.wait(doublings, retry_after)).await;
+        sleep(decide::interval(&policy.backoff, doublings, retry_after, rand::random())).await;
     }
-}
-
-fn cut_off() -> KsefApiError {
-    KsefApiError::new(ErrorKind::DeadlineExceeded, Fate::Unknown, "the running poll was dropped")
 }
 
 fn read<T, E>(readings: &watch::Receiver<Reading<T, E>>) -> Reading<T, E> {

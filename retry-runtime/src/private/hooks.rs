@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 
 use crate::Retry;
 use crate::call::Fallible;
-use crate::failure::Failure;
+use crate::error::Failure;
 
 pin_project! {
     pub struct Cancellation<F> {

@@ -6,8 +6,8 @@
 use std::error::Error;
 use std::ops::Deref;
 
-use crate::failure::{Classify, Failure};
-use crate::transport;
+use crate::clients;
+use crate::error::{Classify, Failure};
 
 pub struct ByTrait<'a, E: ?Sized, Next>(&'a E, Next);
 pub struct ByChain<'a, E>(&'a E);
@@ -34,10 +34,11 @@ impl<E: Classify + ?Sized, Next> ByTrait<'_, E, Next> {
     }
 }
 
-// Not `'static`, which method lookup would take on trust; so the search starts at the source.
+// Method lookup ignores lifetimes, so a `'static` bound here would turn a borrowing error type into
+// a compile error. Without it the error itself cannot be downcast, so the search starts at its source.
 impl<E: Error> ByChain<'_, E> {
     pub fn failure(&self) -> Option<Failure> {
-        transport::search(self.0.source()?)
+        clients::search_below(self.0, self.0.source()?)
     }
 }
 

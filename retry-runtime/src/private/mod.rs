@@ -3,18 +3,23 @@
 #![allow(clippy::must_use_candidate, clippy::unnecessary_wraps, clippy::unused_self)]
 
 mod argument;
+mod call;
 mod hooks;
 mod known;
 
 pub use argument::{changed, moved, probe};
+pub use call::{controlled, plain};
 pub use hooks::{Hooks, cancellation};
 pub use known::{classified, inform, known, sources, with_transience};
 
-pub use crate::call::{ControlledCall, Fallible, PlainCall, Plan, Undeclared};
+pub use crate::call::Fallible;
+pub use crate::clients::recognise;
+pub use crate::plan::{Plan, Role};
 pub use crate::policy::Setting;
 pub use crate::telemetry::Name;
-pub use crate::transport::recognise;
 pub use crate::{Classify, Failure, RetryPolicy};
+
+use std::borrow::Cow;
 
 use crate::{KsefApiError, Retry};
 
@@ -23,10 +28,8 @@ pub fn never<T>() -> T {
     unreachable!()
 }
 
-/// Gives each use of `idempotent` the same error if it is not a `bool`, so that it shows once.
-#[inline]
-pub const fn flag(flag: bool) -> bool {
-    flag
+pub const fn codes(codes: &'static [u32]) -> Cow<'static, [u32]> {
+    Cow::Borrowed(codes)
 }
 
 // These two take the whole return type, so that an error underlines that.

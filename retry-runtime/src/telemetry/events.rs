@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::{Name, Outcome};
-use crate::failure::Failure;
+use crate::error::Failure;
 
 macro_rules! event {
     ($level:ident, $($fields:tt)*) => {{
@@ -66,7 +66,6 @@ pub(crate) fn recovered(name: Name) {
     event!(INFO, name = name.as_str(), "recovered");
 }
 
-#[cfg(feature = "reqwest")]
 pub(crate) fn system_warning(warning: &str) {
     event!(WARN, warning = %crate::text::Clean(warning), "the server sent X-System-Warning");
 }

@@ -8,8 +8,7 @@ use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
 use tokio::time::Instant;
 
 use super::{Name, Outcome};
-use crate::error::ErrorKind;
-use crate::failure::Failure;
+use crate::error::{ErrorKind, Failure};
 
 const ATTEMPTS: &str = "ksef_retry_attempts_total";
 const CALLS: &str = "ksef_retry_calls_total";
@@ -21,12 +20,10 @@ const DEGRADED: &str = "ksef_retry_degraded_transitions_total";
 
 static METADATA: Metadata<'static> = Metadata::new("retry_runtime", Level::INFO, None);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Stopwatch(Option<Instant>);
 
 impl Stopwatch {
-    pub(crate) const IDLE: Self = Self(None);
-
     pub(crate) fn start() -> Self {
         Self(Some(Instant::now()))
     }

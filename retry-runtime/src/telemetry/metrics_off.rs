@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use super::{Name, Outcome};
-use crate::failure::Failure;
+use crate::error::Failure;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Stopwatch;
 
 impl Stopwatch {
-    pub(crate) const IDLE: Self = Self;
-
     #[inline]
     pub(crate) fn start() -> Self {
         Self

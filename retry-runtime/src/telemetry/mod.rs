@@ -37,6 +37,8 @@ pub(crate) enum Outcome {
     Exhausted,
     /// A write may have taken effect.
     WriteGuard,
+    /// The function takes a `&mut`, and several of its requests have worked.
+    PartlyDone,
     Deadline,
     Cancelled,
     CircuitOpen,
@@ -52,6 +54,7 @@ impl Outcome {
             Self::Permanent => "permanent",
             Self::Exhausted => "exhausted",
             Self::WriteGuard => "write_guard",
+            Self::PartlyDone => "partly_done",
             Self::Deadline => "deadline",
             Self::Cancelled => "cancelled",
             Self::CircuitOpen => "circuit_open",

@@ -2,23 +2,40 @@
 
 use std::any::Any;
 use std::error::Error;
+use std::fmt::Display;
 use std::io;
 
-use crate::call::ledger::{self, Effects};
-use crate::error::{Cause, ErrorKind, KsefApiError, chain};
-use crate::failure::{Classify, Failure, Fate};
+use crate::call::{Counts, Mark, from_write};
+use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
+use crate::ksef::route;
 use crate::text::Clean;
 
 /// The meaning of the outermost error in a chain that has one.
 pub(crate) fn search(error: &(dyn Error + 'static)) -> Option<Failure> {
-    chain(error).find_map(|link| {
-        #[cfg(feature = "reqwest")]
-        if let Some(error) = link.downcast_ref::<reqwest::Error>() {
-            return Some(error.classify());
-        }
+    search_below(&"", error)
+}
+
+/// The same for the source of an error that cannot be downcast, and whose text is `outer`.
+pub(crate) fn search_below(outer: &dyn Display, error: &(dyn Error + 'static)) -> Option<Failure> {
+    chain(error).enumerate().find_map(|(depth, link)| {
         let own = link.downcast_ref::<Cause>().map(Failure::from);
-        own.or_else(|| network_failure(link.downcast_ref()?))
+        own.or_else(|| super::meaning_of(link)).or_else(|| {
+            let mut failure = network_failure(link.downcast_ref()?)?;
+            failure.from_write = !failure.delivery.had_no_effect()
+                && (names_a_write(outer)
+                    || chain(error).take(depth).any(|link| names_a_write(&link)));
+            Some(failure)
+        })
     })
+}
+
+/// Whether the text of an error has the URL of one of KSeF's writes. That is all there is to go on
+/// for a client whose error type is unknown here, such as another version of reqwest.
+fn names_a_write(error: &dyn Display) -> bool {
+    let text = error.to_string();
+    let words = text.split(|c: char| c.is_whitespace() || "()<>\"'`,".contains(c));
+    let mut urls = words.filter_map(|word| word.split_once("://")?.1.split(['?', '#']).next());
+    urls.any(|url| route::has_write_at(url.trim_end_matches([':', '.', ';'])))
 }
 
 /// The meaning of an error of one of the library's own `Classify` types. Generic code cannot ask
@@ -35,17 +52,15 @@ pub fn recognise(error: &dyn Any) -> Option<Failure> {
         as_::<Box<dyn Error + Send + Sync>>,
         #[cfg(feature = "anyhow")]
         as_::<anyhow::Error>,
-        #[cfg(feature = "reqwest")]
-        as_::<reqwest::Error>,
     ];
-    askers.into_iter().find_map(|ask| ask(error))
+    askers.into_iter().find_map(|ask| ask(error)).or_else(|| super::recognise_client(error))
 }
 
 fn network_failure(error: &io::Error) -> Option<Failure> {
     use io::ErrorKind as Io;
-    let (kind, fate) = match error.kind() {
-        Io::ConnectionRefused | Io::AddrNotAvailable => (ErrorKind::Network, Fate::Unsent),
-        Io::TimedOut => (ErrorKind::Timeout, Fate::Unknown),
+    let (kind, delivery) = match error.kind() {
+        Io::ConnectionRefused | Io::AddrNotAvailable => (ErrorKind::Network, Delivery::NotSent),
+        Io::TimedOut => (ErrorKind::Timeout, Delivery::Unknown),
         Io::ConnectionReset
         | Io::ConnectionAborted
         | Io::NotConnected
@@ -54,10 +69,10 @@ fn network_failure(error: &io::Error) -> Option<Failure> {
         | Io::Interrupted
         | Io::HostUnreachable
         | Io::NetworkUnreachable
-        | Io::NetworkDown => (ErrorKind::Network, Fate::Unknown),
+        | Io::NetworkDown => (ErrorKind::Network, Delivery::Unknown),
         _ => return None,
     };
-    Some(Failure::of(kind, fate))
+    Some(Failure::of(kind, delivery))
 }
 
 /// The innermost cause, cleaned. Outer links add little but the URL.
@@ -65,25 +80,25 @@ pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
     let root = chain(error).take_while(|link| !link.is::<Cause>()).last().unwrap_or(error);
     #[cfg(feature = "http")]
     if let Some(error) = root.downcast_ref() {
-        return super::decode::describe_json_error(error);
+        return crate::json::describe_error(error);
     }
     Clean(&root.to_string()).to_string()
 }
 
 /// Our error in place of `error`, which means `failure`.
-pub(super) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefApiError {
+pub(crate) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefApiError {
     if let Some(own) = &failure.origin {
         return KsefApiError::copy_of(own);
     }
     let kind = failure.kind.unwrap_or(ErrorKind::Client);
-    let mut converted = KsefApiError::new(kind, failure.fate, describe(error));
+    let mut converted = KsefApiError::new(kind, failure.delivery, describe(error));
     converted.facts_mut().status = failure.status;
     if !failure.from_write {
         return converted;
     }
     // The attempt must know even if the body goes on and fails with another error.
-    ledger::record(Effects::WRITE);
-    converted.after_write()
+    Mark::new(Counts::in_doubt(true));
+    from_write(converted)
 }
 
 impl KsefApiError {
@@ -91,12 +106,11 @@ impl KsefApiError {
     /// not `source` itself, which may hold a URL.
     pub fn network(source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         let source = source.into();
-        let mut failure = Failure::of(ErrorKind::Network, Fate::Unknown);
-        if let Some(known) = search(&*source) {
-            failure.from_write = known.from_write;
-            if known.is_not_sent() {
-                failure = failure.not_sent();
-            }
+        let mut failure = Failure::of(ErrorKind::Network, Delivery::Unknown);
+        match search(&*source) {
+            Some(known) if known.is_not_sent() => failure = failure.not_sent(),
+            Some(known) => failure.from_write = known.from_write,
+            None => failure.from_write = chain(&*source).any(|link| names_a_write(&link)),
         }
         convert(&*source, &failure)
     }

@@ -12,10 +12,10 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::Quota;
-use super::quota::FOREVER;
-use super::slots::LONGEST_ATTEMPT;
-use super::store::{Answer, LeaseId, Store, Stores};
+use super::{Answer, LeaseId, Store, Stores};
+use crate::limiter::Quota;
+use crate::limiter::quota::FOREVER;
+use crate::limiter::slots::LONGEST_ATTEMPT;
 use crate::sync::lock;
 use crate::telemetry::events;
 

@@ -1,5 +1,8 @@
 //! The part of a limiter that lives outside the process.
 
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
+
 use std::pin::Pin;
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::{Cause, ErrorKind, KsefApiError};
+use super::{Cause, Delivery, ErrorKind, Flag, KsefApiError};
 
 /// An error that can say whether trying again may help.
 ///
@@ -45,7 +45,7 @@ pub struct Failure {
     pub(crate) transient: bool,
     pub(crate) kind: Option<ErrorKind>,
     pub(crate) status: Option<u16>,
-    pub(crate) fate: Fate,
+    pub(crate) delivery: Delivery,
     pub(crate) retry_after: Option<Duration>,
     /// The error comes from a write that may have taken effect.
     pub(crate) from_write: bool,
@@ -53,49 +53,20 @@ pub struct Failure {
     pub(crate) origin: Option<Cause>,
 }
 
-/// What an error tells of the request behind it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
-    /// This library held it back: a limiter, a breaker, or the end of the call.
-    Withheld,
-    /// It never left this machine.
-    Unsent,
-    /// The server turned it down.
-    Refused,
-    /// The server may or may not have acted on it.
-    Unknown,
-    /// The error is about something other than delivery.
-    Unstated,
-}
-
-impl Fate {
-    pub(crate) const fn of_status(status: u16) -> Self {
-        match status {
-            400..=499 => Self::Refused,
-            500..=599 => Self::Unknown,
-            _ => Self::Unstated,
-        }
-    }
-
-    pub(crate) const fn had_no_effect(self) -> bool {
-        matches!(self, Self::Withheld | Self::Unsent | Self::Refused)
-    }
-}
-
 impl Failure {
     /// Worth a retry, like a 5xx. The server may have acted on the request.
     pub const fn transient() -> Self {
-        Self::new(true, None, Fate::Unknown)
+        Self::new(true, None, Delivery::Unknown)
     }
 
     /// Not worth a retry.
     pub const fn permanent() -> Self {
-        Self::new(false, None, Fate::Unstated)
+        Self::new(false, None, Delivery::Unrelated)
     }
 
     /// Refused for now, like a 429. It is retried, and blocks the call's limiter.
     pub const fn rate_limited() -> Self {
-        Self::of(ErrorKind::RateLimited, Fate::Refused)
+        Self::of(ErrorKind::RateLimited, Delivery::Refused)
     }
 
     /// Waits this long instead of the backoff, as for a `Retry-After` header.
@@ -106,7 +77,7 @@ impl Failure {
 
     /// States that the request never left, so that even a write may be retried.
     pub const fn not_sent(mut self) -> Self {
-        self.fate = Fate::Unsent;
+        self.delivery = Delivery::NotSent;
         self
     }
 
@@ -119,13 +90,13 @@ impl Failure {
     /// Whether the server asked the client to slow down.
     #[must_use]
     pub fn is_rate_limited(&self) -> bool {
-        self.kind == Some(ErrorKind::RateLimited) && self.fate != Fate::Withheld
+        self.kind == Some(ErrorKind::RateLimited) && self.delivery != Delivery::HeldBack
     }
 
     /// Whether the request is known never to have left.
     #[must_use]
     pub const fn is_not_sent(&self) -> bool {
-        matches!(self.fate, Fate::Unsent | Fate::Withheld)
+        matches!(self.delivery, Delivery::NotSent | Delivery::HeldBack)
     }
 
     /// The wait set with [`retry_after`](Self::retry_after).
@@ -134,17 +105,17 @@ impl Failure {
         self.retry_after
     }
 
-    pub(crate) const fn of(kind: ErrorKind, fate: Fate) -> Self {
-        let transient = kind.is_transient() && !matches!(fate, Fate::Withheld);
-        Self::new(transient, Some(kind), fate)
+    pub(crate) const fn of(kind: ErrorKind, delivery: Delivery) -> Self {
+        let transient = kind.is_transient() && !matches!(delivery, Delivery::HeldBack);
+        Self::new(transient, Some(kind), delivery)
     }
 
-    const fn new(transient: bool, kind: Option<ErrorKind>, fate: Fate) -> Self {
+    const fn new(transient: bool, kind: Option<ErrorKind>, delivery: Delivery) -> Self {
         Self {
             transient,
             kind,
             status: None,
-            fate,
+            delivery,
             retry_after: None,
             from_write: false,
             origin: None,
@@ -159,11 +130,34 @@ impl Failure {
             self.from_write |= known.from_write;
             self.origin = self.origin.or(known.origin);
             self.retry_after = self.retry_after.or(known.retry_after);
-            if known.fate != Fate::Unstated && self.fate != Fate::Unsent {
-                self.fate = known.fate;
+            if known.delivery != Delivery::Unrelated && self.delivery != Delivery::NotSent {
+                self.delivery = known.delivery;
             }
         }
         self
+    }
+
+    /// Whether the `KsefApiError` inside has this flag.
+    pub(crate) fn has(&self, flag: Flag) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.has(flag))
+    }
+
+    /// Raises a flag on the `KsefApiError` inside, if there is one.
+    pub(crate) fn raise(&self, flag: Flag) {
+        if let Some(origin) = &self.origin {
+            origin.raise(flag);
+        }
+    }
+
+    /// An error that says as much of this failure as the library knows, if it knows anything.
+    pub(crate) fn to_error(&self) -> Option<KsefApiError> {
+        if let Some(origin) = &self.origin {
+            return Some(KsefApiError::copy_of(origin));
+        }
+        let mut error = KsefApiError::new(self.kind?, self.delivery, "the last attempt failed");
+        let facts = error.facts_mut();
+        (facts.status, facts.retry_after) = (self.status, self.retry_after);
+        Some(error)
     }
 
     /// Whether this is a 4xx with one of these detail codes.
@@ -179,13 +173,20 @@ impl Failure {
 impl From<&Cause> for Failure {
     fn from(cause: &Cause) -> Self {
         let facts = cause.facts();
-        Self {
+        let mut failure = Self {
             status: facts.status,
             retry_after: facts.retry_after,
-            from_write: cause.history().from_write,
+            from_write: cause.has(Flag::FromWrite),
             origin: Some(cause.clone()),
-            ..Self::of(facts.kind, facts.fate)
+            ..Self::of(facts.kind, facts.delivery)
+        };
+        if let Some(verdict) = facts.verdict {
+            failure.transient = verdict.transient;
+            if verdict.rate_limited {
+                failure.kind = Some(ErrorKind::RateLimited);
+            }
         }
+        failure
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::OnceCell;
 
-use crate::call::deadline;
+use crate::call::SharedRun;
 use crate::error::KsefApiError;
 use crate::sync::lock;
 
@@ -32,11 +32,14 @@ pub struct Coalescer<K, T, E = KsefApiError> {
     flights: Arc<Mutex<HashMap<K, Flight<T, E>>>>,
 }
 
-/// tokio's `OnceCell` runs one initialiser at a time, and the next if that one is dropped.
-type Shared<T, E> = Arc<OnceCell<Result<T, E>>>;
+struct Shared<T, E> {
+    /// tokio's `OnceCell` runs one initialiser at a time, and the next if that one is dropped.
+    result: OnceCell<Result<T, E>>,
+    run: SharedRun,
+}
 
 struct Flight<T, E> {
-    result: Shared<T, E>,
+    shared: Arc<Shared<T, E>>,
     callers: usize,
 }
 
@@ -44,7 +47,7 @@ struct Flight<T, E> {
 struct Seat<'a, K: Eq + Hash, T, E> {
     coalescer: &'a Coalescer<K, T, E>,
     key: K,
-    result: Shared<T, E>,
+    shared: Arc<Shared<T, E>>,
 }
 
 impl<K, T, E> Coalescer<K, T, E> {
@@ -69,21 +72,35 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         Fut: Future<Output = Result<T, E>>,
     {
         let seat = self.board(key);
-        // Other callers may have more time. If this one runs out, it is dropped and they take over.
-        seat.result.get_or_init(|| deadline::unbounded(work())).await.clone()
+        let Shared { result, run } = &*seat.shared;
+        let mut follower = Some(run.follow());
+        let lead = || async {
+            follower = None;
+            let result = run.run(work).await;
+            // Before the others hear of it, so that the runner's breaker is the one that counts it.
+            result.inspect_err(|_| run.share_failure())
+        };
+        let result = result.get_or_init(lead).await;
+        if follower.is_some() && result.is_err() {
+            run.share_failure();
+        }
+        result.clone()
     }
 
     fn board(&self, key: K) -> Seat<'_, K, T, E> {
-        let fresh = || Flight { result: Arc::default(), callers: 0 };
+        let fresh = || {
+            let shared = Shared { result: OnceCell::new(), run: SharedRun::default() };
+            Flight { shared: Arc::new(shared), callers: 0 }
+        };
         let mut flights = lock(&self.flights);
         let flight = flights.entry(key.clone()).or_insert_with(fresh);
         // A caller that comes after the result must not get it: it may be what the caller
         // has just found to be stale.
-        let landed = flight.result.initialized().then(|| std::mem::replace(flight, fresh()));
+        let landed = flight.shared.result.initialized().then(|| std::mem::replace(flight, fresh()));
         flight.callers += 1;
-        let result = flight.result.clone();
+        let shared = flight.shared.clone();
         drop((flights, landed));
-        Seat { coalescer: self, key, result }
+        Seat { coalescer: self, key, shared }
     }
 }
 
@@ -91,7 +108,7 @@ impl<K: Eq + Hash, T, E> Drop for Seat<'_, K, T, E> {
     fn drop(&mut self) {
         let mut flights = lock(&self.coalescer.flights);
         let own =
-            flights.get_mut(&self.key).filter(|flight| Arc::ptr_eq(&flight.result, &self.result));
+            flights.get_mut(&self.key).filter(|flight| Arc::ptr_eq(&flight.shared, &self.shared));
         let Some(flight) = own else { return };
         flight.callers -= 1;
         if flight.callers == 0 {

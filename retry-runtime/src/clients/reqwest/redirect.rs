@@ -12,13 +12,15 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use http_body::{Frame, SizeHint};
-use reqwest::{Body, Client, Request, Response};
+
+use super::Execute;
+use super::reqwest::{self, Body, Request, Response};
 
 /// Sends a write, and says whether it was redirected.
-pub(super) async fn send(
-    client: &Client,
+pub(super) async fn send<X: Execute>(
+    executor: &mut X,
     mut request: Request,
-) -> (reqwest::Result<Response>, bool) {
+) -> (Result<Response, X::Error>, bool) {
     let mut url = request.url().clone();
     url.set_fragment(None);
     // Bytes are kept until the response, unless a redirect turns the request into a GET. Other
@@ -27,7 +29,7 @@ pub(super) async fn send(
     let body = watch_body(&mut request);
     let kept = if is_kept { Some(body.clone()) } else { watch_body_header(&mut request) };
 
-    let mut sending = pin!(client.execute(request));
+    let mut sending = pin!(executor.execute(request));
     let (mut was_sent, mut became_a_get) = (false, false);
     let result = poll_fn(|cx| {
         let polled = sending.as_mut().poll(cx);
@@ -39,13 +41,13 @@ pub(super) async fn send(
     })
     .await;
 
-    let was_redirected = match &result {
+    let was_redirected = match result.as_ref().map_err(X::as_reqwest) {
         Ok(response) => *response.url() != url || became_a_get,
         // A request that has got this far can only be malformed by its scheme or by a `Location`.
-        Err(error) if error.is_builder() => {
+        Err(Some(error)) if error.is_builder() => {
             error.url().is_none_or(|failed| failed.scheme() != url.scheme())
         }
-        Err(error) => error.is_connect() && was_sent,
+        Err(error) => error.is_some_and(reqwest::Error::is_connect) && was_sent,
     };
     (result, was_redirected)
 }

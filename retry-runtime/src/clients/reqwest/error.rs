@@ -1,24 +1,29 @@
-use crate::error::{ErrorKind, KsefApiError, chain};
-use crate::failure::{Classify, Failure, Fate};
+use super::reqwest;
+use crate::clients::foreign::convert;
+use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
 use crate::ksef::route;
-use crate::transport::foreign::convert;
+
+/// Our error for one from a request whose effects the request layer records.
+pub(super) fn explain(error: &reqwest::Error) -> KsefApiError {
+    convert(error, &meaning(error))
+}
 
 /// What an error means, whatever its request was.
-pub(super) fn meaning(error: &reqwest::Error) -> Failure {
+fn meaning(error: &reqwest::Error) -> Failure {
     if let Some(status) = error.status().map(|status| status.as_u16()) {
-        let failure = Failure::of(ErrorKind::of_status(status), Fate::of_status(status));
+        let failure = Failure::of(ErrorKind::of_status(status), Delivery::of_status(status));
         return Failure { status: Some(status), ..failure };
     }
     // reqwest calls a body that is cut short a decoding error too.
     let is_bad_json =
         || error.is_decode() && chain(error).any(<dyn std::error::Error>::is::<serde_json::Error>);
     if error.is_builder() {
-        Failure::of(ErrorKind::Client, Fate::Unsent)
+        Failure::of(ErrorKind::Client, Delivery::NotSent)
     } else if error.is_redirect() || is_bad_json() {
-        Failure::of(ErrorKind::InvalidResponse, Fate::Unstated)
+        Failure::of(ErrorKind::InvalidResponse, Delivery::Unrelated)
     } else {
         let kind = if error.is_timeout() { ErrorKind::Timeout } else { ErrorKind::Network };
-        Failure::of(kind, if error.is_connect() { Fate::Unsent } else { Fate::Unknown })
+        Failure::of(kind, if error.is_connect() { Delivery::NotSent } else { Delivery::Unknown })
     }
 }
 
@@ -27,7 +32,7 @@ pub(super) fn meaning(error: &reqwest::Error) -> Failure {
 impl Classify for reqwest::Error {
     fn classify(&self) -> Failure {
         let mut failure = meaning(self);
-        failure.from_write = !failure.fate.had_no_effect()
+        failure.from_write = !failure.delivery.had_no_effect()
             && self.url().is_some_and(|url| route::has_write_at(url.path()));
         failure
     }

@@ -1,0 +1,165 @@
+//! The write guard: a request's entry in the record of every attempt that has polled it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::record::Record;
+use super::scope::{self, Scope, Scopes};
+use crate::error::{Flag, KsefApiError};
+use crate::plan::Role;
+
+/// Numbers of requests. An attempt's are the sum of the marks that it holds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    /// Those that the server may have acted on.
+    pub(crate) reached: u32,
+    /// Those of them that must not be repeated.
+    pub(crate) writes: u32,
+    /// Those of them that were writes, vouched for or not, or got no clear answer.
+    pub(crate) maybe_processed: u32,
+    pub(crate) worked: u32,
+    /// Those that have begun and not ended, queueing and waits included.
+    pub(crate) running: u32,
+    /// Those that are on the wire, under a timer of their own.
+    pub(crate) in_flight: u32,
+    /// The times that one went on the wire.
+    pub(crate) sends: u32,
+}
+
+impl Counts {
+    /// One request whose fate is unknown.
+    pub(crate) fn in_doubt(is_write: bool) -> Self {
+        Self { reached: 1, writes: is_write.into(), maybe_processed: 1, ..Self::default() }
+    }
+
+    /// Whether running the body again would repeat something, the asker's own request aside.
+    pub(crate) fn shows_progress(&self, own_running: u32) -> bool {
+        self.worked > 0 || self.writes > 0 || self.running > own_running
+    }
+
+    /// As an attempt sees them, under what `idempotent` says there.
+    fn under(self, idempotent: Option<bool>) -> Self {
+        match idempotent {
+            None => self,
+            Some(true) => Self { writes: 0, ..self },
+            Some(false) => Self { writes: self.reached, maybe_processed: self.reached, ..self },
+        }
+    }
+
+    fn replace(&mut self, old: Self, new: Self) {
+        macro_rules! each {
+            ($($count:ident)*) => {$(self.$count = self.$count.saturating_sub(old.$count).saturating_add(new.$count);)*};
+        }
+        each!(reached writes maybe_processed worked running in_flight sends);
+    }
+}
+
+/// What is recorded stands when the mark is dropped, except that nothing is running any more.
+#[derive(Default)]
+pub(crate) struct Mark {
+    counts: Counts,
+    holders: SmallVec<[Holder; 2]>,
+}
+
+struct Holder {
+    record: Arc<Record>,
+    /// What the outermost call between the request and this attempt says.
+    idempotent: Option<bool>,
+    has_timeout: bool,
+}
+
+impl Mark {
+    /// A mark that the enclosing attempts hold.
+    pub(crate) fn new(counts: Counts) -> Self {
+        let mut mark = Self { counts, holders: SmallVec::new() };
+        mark.join();
+        mark
+    }
+
+    /// Makes the attempts that are being polled hold it. Call it on each poll, since a future can
+    /// be handed from one attempt to another.
+    pub(crate) fn join(&mut self) {
+        scope::with(|scopes| {
+            for (scope, idempotent) in with_idempotence(&scopes) {
+                let record = scope.record();
+                if !self.holders.iter().any(|holder| Arc::ptr_eq(&holder.record, record)) {
+                    let has_timeout = scope.plan.policy.attempt_timeout().is_some();
+                    let holder = Holder { record: record.clone(), idempotent, has_timeout };
+                    holder.replace(Counts::default(), self.counts);
+                    self.holders.push(holder);
+                }
+            }
+        });
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    pub(crate) fn set(&mut self, counts: Counts) {
+        for holder in &self.holders {
+            holder.replace(self.counts, counts);
+        }
+        self.counts = counts;
+    }
+
+    /// Whether `scope` counts this as a write that may have taken effect.
+    pub(crate) fn is_write_in(&self, scope: &Scope<'_>) -> bool {
+        let holder = self.holders.iter().find(|holder| Arc::ptr_eq(&holder.record, scope.record()));
+        self.counts.under(holder.and_then(|holder| holder.idempotent)).writes > 0
+    }
+
+    /// Whether an attempt that holds it has run out of time.
+    pub(crate) fn is_timed_out(&self) -> bool {
+        self.holders.iter().any(|holder| holder.record.lock().is_timed_out)
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        if self.counts.running + self.counts.in_flight > 0 {
+            self.set(Counts { running: 0, in_flight: 0, ..self.counts });
+        }
+    }
+}
+
+impl Holder {
+    fn replace(&self, old: Counts, new: Counts) {
+        let mut entries = self.record.lock();
+        entries.counts.replace(old.under(self.idempotent), new.under(self.idempotent));
+        // A long run of requests is not a hang, so from the second on each gets the whole timeout.
+        let begins_or_ends = new.sends != old.sends || new.in_flight != old.in_flight;
+        if self.has_timeout && begins_or_ends && entries.counts.sends > 1 {
+            entries.clock.restart(Instant::now());
+        }
+    }
+}
+
+fn with_idempotence<'a>(
+    scopes: &Scopes<'a>,
+) -> impl Iterator<Item = (&'a Scope<'a>, Option<bool>)> {
+    scopes.all().scan(None, |said, scope| {
+        *said = scope.plan.idempotent.or(*said);
+        Some((scope, *said))
+    })
+}
+
+/// Makes an error say that it comes from a write that may have taken effect. That stops a retry
+/// even in an attempt that never polled the write, because it ran in another task.
+pub(crate) fn from_write(mut error: KsefApiError) -> KsefApiError {
+    error.facts_mut().on_drop = Some(report_if_discarded);
+    error.inner().raise(Flag::FromWrite);
+    error.inner().raise(Flag::MaybeProcessed);
+    error
+}
+
+fn report_if_discarded(error: &KsefApiError) {
+    scope::with(|scopes| {
+        let discard = scopes.all().next().filter(|scope| scope.plan.role == Role::Discard);
+        if let Some(discard) = discard.filter(|_| error.inner().has(Flag::FromWrite)) {
+            discard.record().lock().hidden_write.get_or_insert_with(|| error.clone());
+        }
+    });
+}

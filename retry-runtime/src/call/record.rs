@@ -1,0 +1,88 @@
+//! What the requests and calls inside one attempt have done.
+
+use std::sync::{Mutex, MutexGuard};
+
+use super::clock::Clock;
+use super::mark::Counts;
+use super::scope::Scopes;
+use crate::decide::Effects;
+use crate::error::KsefApiError;
+use crate::plan::Role;
+use crate::sync::lock;
+use crate::telemetry::Outcome;
+
+/// Shared, since a request may be dropped or polled on after its attempt has ended.
+#[derive(Default)]
+pub(crate) struct Record(Mutex<Entries>);
+
+#[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
+pub(crate) struct Entries {
+    pub(crate) counts: Counts,
+    pub(super) clock: Clock,
+    /// The host and port of the first request, if the call has a limiter.
+    pub(crate) first_host: Option<(Box<str>, Option<u16>)>,
+    /// A request's failure was handed to the body.
+    pub(super) has_failed_request: bool,
+    /// Why the body must not run again for that failure.
+    pub(crate) gave_up: Option<Outcome>,
+    /// Something inside ended with a 429 or a refusal, and a limiter has acted on it.
+    pub(super) has_blocked: bool,
+    /// Something inside ended with a failure that this call's breaker must not count again.
+    pub(crate) is_counted: bool,
+    /// The attempt ran out of time.
+    pub(crate) is_timed_out: bool,
+    /// A write's error that came to light when the error around it was dropped.
+    pub(super) hidden_write: Option<KsefApiError>,
+}
+
+impl Record {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Entries> {
+        lock(&self.0)
+    }
+}
+
+impl Entries {
+    pub(super) fn effects(&self) -> Effects {
+        Effects {
+            holds_write: self.counts.writes > 0,
+            maybe_processed: self.counts.maybe_processed > 0,
+            worked: self.counts.worked,
+            gave_up: self.gave_up,
+        }
+    }
+}
+
+impl Scopes<'_> {
+    /// Tells the innermost attempt that its body is getting a request's failure. An annotated
+    /// function that has made progress must not start over for it, whatever becomes of the error.
+    pub(crate) fn note_failed_request(&self) {
+        for scope in self.all() {
+            let mut entries = scope.record().lock();
+            entries.has_failed_request = true;
+            if scope.plan.role.is_annotated() && entries.counts.shows_progress(0) {
+                entries.gave_up.get_or_insert(Outcome::Exhausted);
+            }
+            // Every other kind of attempt passes this on when it ends.
+            if scope.plan.role != Role::SharedRun {
+                break;
+            }
+        }
+    }
+
+    /// Keeps a failure that a limiter has acted on from blocking another.
+    pub(crate) fn note_blocked(&self) {
+        for scope in self.all().filter(|scope| scope.gates().is_some()) {
+            scope.record().lock().has_blocked = true;
+        }
+    }
+
+    /// Keeps the breakers that `has_counted` a failure from counting it again.
+    pub(crate) fn note_counted(&self, mut has_counted: impl FnMut(usize) -> bool) {
+        for scope in self.all() {
+            if scope.breakers().any(|breaker| has_counted(breaker.id())) {
+                scope.record().lock().is_counted = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The library's one thread-local: the attempts that are being polled, innermost first.
+//!
+//! A call that merely shares its task with an attempt is polled outside that attempt's scope, so
+//! the two never see each other.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::{iter, ptr};
+
+use tokio::time::Instant;
+
+use super::controls::Controls;
+use super::driver::State;
+use super::gates::Gates;
+use super::record::Record;
+use crate::breaker::Breaker;
+use crate::error::KsefApiError;
+use crate::limiter::Limiter;
+use crate::plan::{Plan, Role};
+
+thread_local!(static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null()) });
+
+/// An attempt, for the length of one poll.
+pub(crate) struct Scope<'a> {
+    pub(crate) plan: &'a Plan,
+    state: &'a State,
+    pub(super) controls: Option<&'a Controls>,
+    parent: Option<&'a Scope<'a>>,
+}
+
+/// Runs `poll` inside an attempt.
+#[inline]
+pub(super) fn enter<T>(
+    plan: &Plan,
+    state: &State,
+    controls: Option<&Controls>,
+    poll: impl FnOnce() -> T,
+) -> T {
+    struct Restore(*const ());
+
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            INNERMOST.set(self.0);
+        }
+    }
+
+    with_innermost(|parent| {
+        let scope = Scope { plan, state, controls, parent };
+        let _even_on_panic = Restore(INNERMOST.replace(ptr::from_ref(&scope).cast()));
+        poll()
+    })
+}
+
+// This is what the `scoped-tls` crate does. That crate cannot hold a type with a lifetime, and
+// its key is not inlined into other crates, which would double the cost of a successful call.
+#[inline]
+#[expect(unsafe_code)]
+fn with_innermost<T>(f: impl FnOnce(Option<&Scope<'_>>) -> T) -> T {
+    // SAFETY: only `enter` sets the pointer, and it restores the old one before its `Scope` goes.
+    // So the pointer is null, or points to a `Scope` in a frame of this thread that outlasts `f`.
+    // `f` must accept any lifetimes, so it can neither keep the reference nor store one in it.
+    f(unsafe { INNERMOST.get().cast::<Scope<'_>>().as_ref() })
+}
+
+/// The attempts around the running code, innermost first.
+#[derive(Clone)]
+pub(crate) struct Scopes<'a>(Option<&'a Scope<'a>>);
+
+pub(crate) fn with<T>(f: impl FnOnce(Scopes<'_>) -> T) -> T {
+    with_innermost(|innermost| f(Scopes(innermost)))
+}
+
+impl<'a> Scopes<'a> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &'a Scope<'a>> + use<'a> {
+        iter::successors(self.0, |scope| scope.parent)
+    }
+
+    /// Those whose timing applies here. What a middleware or a token source sends while it serves
+    /// another request is a matter of its own.
+    pub(crate) fn governing(&self) -> impl Iterator<Item = &'a Scope<'a>> + use<'a> {
+        self.all().take_while(|scope| {
+            !scope.plan.role.is_request() && scope.plan.role != Role::TokenFetch
+        })
+    }
+
+    pub(crate) fn innermost_call(&self) -> Option<&'a Scope<'a>> {
+        self.governing().find(|scope| scope.plan.role.is_call())
+    }
+}
+
+/// The deadline of the attempts around the running code.
+pub(crate) fn deadline() -> Option<Instant> {
+    with(|scopes| {
+        // The other callers of a shared run may have more time than this one.
+        let mut bounding = scopes.all().take_while(|scope| scope.plan.role != Role::SharedRun);
+        bounding.find_map(|scope| scope.controls)?.deadline()
+    })
+}
+
+impl Scope<'_> {
+    /// Made on first use, so that an attempt with nothing to record allocates nothing.
+    pub(crate) fn record(&self) -> &Arc<Record> {
+        self.state.record.get_or_init(Arc::default)
+    }
+
+    pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
+        self.gates().into_iter().flat_map(Gates::limiters)
+    }
+
+    pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
+        self.gates().into_iter().flat_map(Gates::breakers)
+    }
+
+    pub(super) fn gates(&self) -> Option<&Gates> {
+        self.controls?.gates()
+    }
+
+    /// The attempts of this call that have failed.
+    pub(crate) fn earlier_attempts(&self) -> u32 {
+        self.state.attempts()
+    }
+
+    pub(crate) fn last_error(&self) -> Option<&KsefApiError> {
+        self.state.memory.as_ref()?.last_error.as_ref()
+    }
+}

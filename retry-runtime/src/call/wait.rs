@@ -1,0 +1,69 @@
+//! The library's own waits, during which the timeouts of enclosing attempts stand still.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use pin_project_lite::pin_project;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::record::Record;
+use super::scope;
+
+/// Stops the clocks of enclosing attempts until it is dropped.
+#[derive(Default)]
+pub(crate) struct Pause(Vec<Arc<Record>>);
+
+impl Pause {
+    /// Call it whenever the wait is pending, with the time by which it will be polled again.
+    pub(crate) fn until(&mut self, next_poll: Instant) {
+        scope::with(|scopes| {
+            for scope in scopes.all().filter(|scope| scope.controls.is_some()) {
+                let record = scope.record();
+                let clock = &mut record.lock().clock;
+                if !self.0.iter().any(|known| Arc::ptr_eq(known, record)) {
+                    self.0.push(record.clone());
+                    clock.add_waiter();
+                }
+                clock.stop_until(next_poll, Instant::now());
+            }
+        });
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        for record in &self.0 {
+            record.lock().clock.remove_waiter(Instant::now());
+        }
+    }
+}
+
+pin_project! {
+    /// The wait between two attempts or checks.
+    pub(crate) struct Wait {
+        #[pin]
+        sleep: Sleep,
+        pause: Pause,
+    }
+}
+
+impl Wait {
+    pub(crate) fn new(length: Duration) -> Self {
+        Self { sleep: sleep(length), pause: Pause::default() }
+    }
+}
+
+impl Future for Wait {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        let polled = this.sleep.as_mut().poll(cx);
+        if polled.is_pending() {
+            this.pause.until(this.sleep.deadline());
+        }
+        polled
+    }
+}

@@ -1,0 +1,118 @@
+//! Sending with reqwest. The same source serves versions 0.12 and 0.13.
+
+mod error;
+mod redirect;
+
+use http::HeaderMap;
+use http_body::Body as _;
+
+use super::reqwest::{self, Body, Client, Request, RequestBuilder, Response, Url};
+use crate::clients::send_ksef::{Sealed, SendKsef};
+use crate::error::{KsefApiError, KsefResponse};
+use crate::request::{self, Address, Head, Options, Reading, Received, Sent, Target, Transport};
+
+/// Whatever sends a reqwest request: a client, or the rest of a chain of middleware.
+pub(crate) trait Execute {
+    type Error;
+
+    async fn execute(&mut self, request: Request) -> Result<Response, Self::Error>;
+
+    fn as_reqwest(error: &Self::Error) -> Option<&reqwest::Error>;
+
+    fn explain(error: &Self::Error) -> KsefApiError;
+}
+
+pub(crate) struct Reqwest<X> {
+    executor: X,
+    /// That of the last response, which an `http::Response` has no place for.
+    pub(crate) last_url: Option<Url>,
+    keeps_url: bool,
+}
+
+impl<X> Reqwest<X> {
+    pub(crate) fn new(executor: X, keeps_url: bool) -> Self {
+        Self { executor, last_url: None, keeps_url }
+    }
+}
+
+impl<X: Execute> Transport for Reqwest<X> {
+    type Request = Request;
+    type Body = Body;
+    type Error = X::Error;
+
+    fn head(request: &Request) -> Head<'_> {
+        let url = request.url();
+        let address = Address {
+            scheme: url.scheme(),
+            host: url.host_str().unwrap_or_default(),
+            port: url.port_or_known_default(),
+            path: url.path(),
+            query: url.query().unwrap_or_default(),
+        };
+        Head {
+            method: request.method(),
+            address,
+            headers: request.headers(),
+            body_len: request.body().map_or(Some(0), |body| body.size_hint().exact()),
+            is_timed: request.timeout().is_some(),
+        }
+    }
+
+    fn headers_mut(request: &mut Request) -> &mut HeaderMap {
+        request.headers_mut()
+    }
+
+    fn copy(request: &Request) -> Option<Request> {
+        request.try_clone()
+    }
+
+    async fn send(&mut self, request: Request, watch_redirects: bool) -> Sent<Self> {
+        let (result, was_redirected) = if watch_redirects {
+            redirect::send(&mut self.executor, request).await
+        } else {
+            (self.executor.execute(request).await, false)
+        };
+        if let Some(response) = result.as_ref().ok().filter(|_| self.keeps_url) {
+            self.last_url = Some(response.url().clone());
+        }
+        Sent { result: result.map(Into::into), was_redirected }
+    }
+
+    fn explain(error: &X::Error) -> KsefApiError {
+        X::explain(error)
+    }
+
+    fn explain_body(error: &reqwest::Error) -> KsefApiError {
+        Client::explain(error)
+    }
+}
+
+impl Execute for Client {
+    type Error = reqwest::Error;
+
+    async fn execute(&mut self, request: Request) -> reqwest::Result<Response> {
+        Client::execute(self, request).await
+    }
+
+    fn as_reqwest(error: &reqwest::Error) -> Option<&reqwest::Error> {
+        Some(error)
+    }
+
+    fn explain(error: &reqwest::Error) -> KsefApiError {
+        error::explain(error)
+    }
+}
+
+impl Sealed for RequestBuilder {}
+
+impl SendKsef for RequestBuilder {
+    async fn send_ksef_with_limit(self, max_bytes: usize) -> Result<KsefResponse, KsefApiError> {
+        let (client, request) = self.build_split();
+        let request = request.map_err(|error| error::explain(&error))?;
+        let target = Target::of(&Reqwest::<Client>::head(&request), None);
+        let (mut transport, options) =
+            (Reqwest::new(client, false), Options::new(Reading::Whole(max_bytes)));
+        let sent = request::send(&mut transport, request, target, options).await;
+        sent.map(Received::into_whole).map_err(|failed| failed.error)
+    }
+}

@@ -1,0 +1,43 @@
+//! Reads the fields of a server's JSON, any of which may be missing, null or of another type.
+
+use serde_json::Value;
+use serde_json::error::Category;
+
+/// A string that says something, or a number as a string.
+pub(crate) fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.trim()).filter(|text| !text.is_empty()).map(str::to_owned),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+/// The items of a list; a lone value counts as a list of one.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(items) => items,
+        Value::Null => &[],
+        lone => std::slice::from_ref(lone),
+    }
+}
+
+pub(crate) fn texts(value: &Value) -> impl Iterator<Item = String> {
+    items(value).iter().filter_map(text)
+}
+
+pub(crate) fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
+
+/// Says what is wrong without `serde_json`'s own text, which quotes values from the body.
+pub(crate) fn describe_error(error: &serde_json::Error) -> String {
+    let own = error.to_string();
+    let problem = match error.classify() {
+        // This one names a field of the user's type, and nothing from the body.
+        Category::Data if own.starts_with("missing field `") => return own,
+        Category::Data => "JSON does not fit the expected type",
+        Category::Eof => "JSON ends too early",
+        Category::Syntax | Category::Io => "not valid JSON",
+    };
+    format!("{problem} at line {} column {}", error.line(), error.column())
+}

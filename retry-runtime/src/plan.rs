@@ -1,0 +1,63 @@
+//! The settings of a call that are plain data.
+
+use std::borrow::Cow;
+
+use crate::policy::RetryPolicy;
+use crate::telemetry::Name;
+
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Plan {
+    pub name: Name,
+    pub policy: RetryPolicy,
+    pub retry_codes: Cow<'static, [u32]>,
+    pub idempotent: Option<bool>,
+    pub role: Role,
+}
+
+/// What is being attempted.
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// An annotated function.
+    Function,
+    /// One that takes a `&mut`, so that an attempt can leave state half changed.
+    FunctionWithMut,
+    /// `with_http_retry`, which retries even what an inner call gave up on.
+    OuterLoop,
+    /// A request that is a call in itself: one that an adapter sends outside any other call.
+    LoneRequest,
+    /// Any other request. It borrows an enclosing call's timing, and has no outcome of its own.
+    Request,
+    /// One check of `poll_until` or of a `Watch`.
+    Check,
+    /// The work of a `Coalescer`.
+    SharedRun,
+    /// A run of an adapter's token source.
+    TokenFetch,
+    /// The drop of an error that is about to be retried.
+    Discard,
+}
+
+impl Plan {
+    #[inline]
+    pub(crate) const fn new(role: Role, name: &'static str, policy: RetryPolicy) -> Self {
+        let (name, retry_codes) = (Name::Given(name), Cow::Borrowed([].as_slice()));
+        Self { name, policy, retry_codes, idempotent: None, role }
+    }
+}
+
+impl Role {
+    pub(crate) fn is_annotated(self) -> bool {
+        matches!(self, Self::Function | Self::FunctionWithMut)
+    }
+
+    /// Whether it runs a body of the user's again, and lends its timing to the requests inside.
+    pub(crate) fn is_call(self) -> bool {
+        self.is_annotated() || self == Self::OuterLoop
+    }
+
+    pub(crate) fn is_request(self) -> bool {
+        matches!(self, Self::LoneRequest | Self::Request)
+    }
+}

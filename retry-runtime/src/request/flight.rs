@@ -1,0 +1,279 @@
+//! A request as a call of the one driver, and its dealings with the calls around it.
+
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::target::{Safety, Target};
+use crate::alarm::Alarm;
+use crate::breaker::Breaker;
+use crate::call::scope::{self, Scope, Scopes};
+use crate::call::{Call, Controls, Counts, Ending, Mark, Pause, Record, Retry};
+use crate::decide::{self, Enclosing, Retrier};
+use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
+use crate::plan::{Plan, Role};
+use crate::policy::RetryPolicy;
+use crate::telemetry::Outcome;
+
+pub(super) struct Flight {
+    call: Call<Plan, Controls>,
+    mark: Mark,
+    safety: Safety,
+    is_redeem: bool,
+    is_always_in_place: bool,
+    /// It has a breaker that no enclosing call has.
+    has_own_breaker: bool,
+    /// The attempt under whose timing it has been retried in place.
+    retried_in: Option<Arc<Record>>,
+}
+
+impl Flight {
+    pub(super) fn new(
+        plan: Plan,
+        controls: Controls,
+        target: &Target,
+        is_always_in_place: bool,
+    ) -> Self {
+        let running = (!target.is_anonymous()).into();
+        let has_own_breaker = controls.breakers().any(|own| {
+            let is_own = |breaker: &Breaker| breaker.id() == own.id();
+            scope::with(|scopes| !scopes.all().flat_map(Scope::breakers).any(is_own))
+        });
+        Self {
+            has_own_breaker,
+            call: Call::new(plan, controls),
+            mark: Mark::new(Counts { running, ..Counts::default() }),
+            safety: target.safety,
+            is_redeem: target.route.is_some_and(|route| route.is_redeem()),
+            is_always_in_place,
+            retried_in: None,
+        }
+    }
+
+    /// Waits out the backoff, and takes a slot.
+    pub(super) async fn admit(&mut self) -> Ending<()> {
+        poll_fn(|cx| self.call.poll_admission(cx)).await
+    }
+
+    /// Gives up the slot, and waits for something that may need it. Only the deadline runs.
+    pub(super) async fn step_aside<T>(&mut self, other: impl Future<Output = T>) -> Ending<T> {
+        const TICK: Duration = Duration::from_secs(60);
+        self.call.controls.turn_back();
+        let (mut other, mut pause, mut alarm) = (pin!(other), Pause::default(), Alarm::default());
+        poll_fn(|cx| {
+            if let Poll::Ready(output) = other.as_mut().poll(cx) {
+                return Poll::Ready(Ok(output));
+            }
+            // A pause has to be renewed, to show that the waiter is still being polled.
+            let tick = Instant::now() + TICK;
+            _ = alarm.poll_urgent(tick, cx);
+            pause.until(tick);
+            self.call.poll_cutoff(cx).map(Err)
+        })
+        .await
+    }
+
+    /// Runs a step of the exchange with the server.
+    pub(super) fn drive<F: Future>(
+        &mut self,
+        mut step: Pin<&mut F>,
+    ) -> impl Future<Output = Ending<F::Output>> {
+        poll_fn(move |cx| {
+            self.mark.join();
+            self.call.poll_attempt(pin!(pending::<()>()), cx, |cx| step.as_mut().poll(cx))
+        })
+    }
+
+    /// Marks the request as sent, first, so that the mark stands if it is dropped. Gives what to
+    /// pass to `answered` and `landed`.
+    pub(super) fn take_off(&mut self) -> Counts {
+        let mut before = self.mark.counts();
+        // Two tell the attempt to leave the timeout to the request, as it does from the second on.
+        before.sends += 1 + u32::from(self.is_always_in_place && before.sends == 0);
+        let doubt = Counts::in_doubt(self.safety == Safety::Write);
+        self.mark.join();
+        self.mark.set(Counts {
+            running: before.running,
+            in_flight: 1,
+            sends: before.sends,
+            ..doubt
+        });
+        before
+    }
+
+    /// Takes the mark back as soon as the status shows a refusal, however slow its body is.
+    pub(super) fn answered(&mut self, before: Counts, delivery: Delivery) {
+        if delivery.had_no_effect() {
+            self.mark.set(Counts { in_flight: 1, ..before });
+        }
+    }
+
+    /// Records how a sending ended, and says whether a write may have taken effect.
+    pub(super) fn landed(&mut self, before: Counts, delivery: Delivery, has_worked: bool) -> bool {
+        let mut counts = before;
+        if !delivery.had_no_effect() {
+            counts.reached = 1;
+            counts.writes = (self.safety == Safety::Write).into();
+            counts.maybe_processed |=
+                u32::from(self.safety != Safety::Read || delivery == Delivery::Unknown);
+        }
+        if has_worked {
+            (counts.worked, counts.running) = (counts.running, 0);
+        }
+        self.mark.set(counts);
+        counts.writes > 0
+    }
+
+    pub(super) fn succeeded(&mut self) {
+        self.call.settling().succeeded();
+    }
+
+    /// Ends a sending that does not count as an attempt.
+    pub(super) fn start_over(&mut self) {
+        self.call.controls.leave(Some(false));
+    }
+
+    /// Gives the retry that follows a failure, if one does.
+    pub(super) fn failed(&mut self, error: &KsefApiError, can_go_again: bool) -> Option<Retry> {
+        if self.mark.counts().maybe_processed > 0 {
+            error.inner().raise(Flag::MaybeProcessed);
+        }
+        let failure = error.classify();
+        if self.call.plan.role == Role::LoneRequest {
+            return self.retry(&failure, can_go_again && !self.is_redeem).ok();
+        }
+        scope::with(|scopes| match self.retrier(&scopes, &failure, can_go_again) {
+            Retrier::Request(depth) if !self.is_redeem => {
+                self.adopt(&scopes, depth, &failure);
+                let retry = self.retry(&failure, can_go_again);
+                retry.inspect_err(|&outcome| self.give_up(&scopes, &failure, outcome)).ok()
+            }
+            Retrier::Request(depth) | Retrier::Call(depth) => {
+                self.hand_over(&scopes, scopes.governing().nth(depth)?, &failure);
+                None
+            }
+            Retrier::Nobody => {
+                // For the length of a block without `Retry-After`.
+                self.call.plan.policy =
+                    scopes.innermost_call().map_or(RetryPolicy::ONCE, |it| it.plan.policy);
+                if self.retry(&failure, false) != Err(Outcome::Permanent) {
+                    self.give_up(&scopes, &failure, Outcome::Exhausted);
+                }
+                None
+            }
+        })
+    }
+
+    /// The error with which the request ends when it is not let in.
+    pub(super) fn refused(&mut self, refusal: KsefApiError) -> KsefApiError {
+        let outcome = decide::outcome_of(&refusal.classify());
+        let is_first = self.call.attempts() == 0;
+        let error = self.call.settling().refused(refusal);
+        scope::with(|scopes| {
+            if !is_first {
+                self.give_up(&scopes, &error.classify(), outcome);
+                return error;
+            }
+            // If the call is running its body again for this request, it has a real error to give.
+            let call =
+                scopes.innermost_call().filter(|call| call.record().lock().counts.sends == 0);
+            let Some((call, last)) = call.and_then(|call| Some((call, call.last_error()?.clone())))
+            else {
+                return error;
+            };
+            call.record().lock().gave_up = Some(outcome);
+            for flag in [Flag::GivenUp, Flag::HasBlocked, Flag::IsCounted] {
+                last.inner().raise(flag);
+            }
+            last
+        })
+    }
+
+    fn retrier(&self, scopes: &Scopes<'_>, failure: &Failure, can_go_again: bool) -> Retrier {
+        let attempts = scopes.governing().map(|scope| Enclosing {
+            plan: scope.plan,
+            holds_this_write: self.mark.is_write_in(scope),
+            has_progress: scope.record().lock().counts.shows_progress(self.mark.counts().running),
+        });
+        let must = self.retried_in.is_some() || (self.is_always_in_place && can_go_again);
+        decide::retrier(failure, must, attempts)
+    }
+
+    /// Takes on the timing of the call at `depth`, and the breakers up to there.
+    fn adopt(&mut self, scopes: &Scopes<'_>, depth: usize, failure: &Failure) {
+        for scope in scopes.governing().take(depth + 1) {
+            for breaker in scope.breakers() {
+                self.call.controls.gates_mut().add_breaker_late(breaker);
+            }
+        }
+        if let Some(call) = scopes.governing().nth(depth) {
+            self.borrow_plan(call, failure);
+            self.retried_in = Some(call.record().clone());
+        }
+    }
+
+    fn borrow_plan(&mut self, call: &Scope<'_>, failure: &Failure) {
+        let is_paced = call.limiters().next().is_some();
+        self.call.plan = Plan {
+            role: Role::Request,
+            policy: if is_paced { call.plan.policy.uncapped() } else { call.plan.policy },
+            // That call would retry, so it vouches for this if it is a write.
+            idempotent: failure.from_write.then_some(true),
+            ..call.plan.clone()
+        };
+    }
+
+    /// Leaves the failure to the loop of `call`.
+    fn hand_over(&mut self, scopes: &Scopes<'_>, call: &Scope<'_>, failure: &Failure) {
+        self.borrow_plan(call, failure);
+        if let Some(outcome) = self.call.settling().hand_over(failure, call.earlier_attempts()) {
+            call.record().lock().gave_up = Some(outcome);
+        }
+        if !self.is_redeem {
+            self.fail(scopes);
+        }
+    }
+
+    fn fail(&mut self, scopes: &Scopes<'_>) {
+        self.mark.set(Counts { running: 0, ..self.mark.counts() });
+        scopes.note_failed_request();
+    }
+
+    fn retry(&mut self, failure: &Failure, can_go_again: bool) -> Result<Retry, Outcome> {
+        let mut settling = self.call.settling();
+        let outcome = match settling.judge(failure) {
+            Ok(retry) if can_go_again => {
+                settling.wait(failure, retry);
+                return Ok(retry);
+            }
+            Ok(_) => Outcome::Exhausted,
+            Err(outcome) => outcome,
+        };
+        settling.end(failure, outcome);
+        Err(outcome)
+    }
+
+    /// Keeps the call that lent its timing from running its body again for this failure.
+    fn give_up(&mut self, scopes: &Scopes<'_>, failure: &Failure, outcome: Outcome) {
+        if let Some(attempt) = &self.retried_in {
+            attempt.lock().gave_up.get_or_insert(outcome);
+            // A limiter that the request did not need has no part in its 429.
+            failure.raise(Flag::HasBlocked);
+            scopes.note_blocked();
+        }
+        self.fail(scopes);
+    }
+}
+
+impl Drop for Flight {
+    /// A hang that an enclosing call has cut off must count against the adapter's breaker too.
+    fn drop(&mut self) {
+        if self.has_own_breaker && self.mark.counts().in_flight > 0 && self.mark.is_timed_out() {
+            self.call.controls.leave(Some(true));
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! One request, on the types of `http`: classify it, pace it, time it, guard it, decode its answer.
+//!
+//! It knows no HTTP client. A binding in `clients` implements [`Transport`] and calls [`send`].
+
+mod body;
+mod decode;
+mod flight;
+mod options;
+mod receive;
+mod retry_after;
+mod secrets;
+mod send;
+mod target;
+mod timer;
+mod transport;
+
+pub(crate) use body::ReadAhead;
+pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, Reading, Tokens};
+pub(crate) use receive::{Behind, Failed, Received};
+pub(crate) use send::send;
+pub(crate) use target::Target;
+pub(crate) use timer::LONGEST_SILENCE;
+pub(crate) use transport::{Address, Head, Sent, Transport};

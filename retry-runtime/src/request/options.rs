@@ -1,0 +1,61 @@
+//! What an adapter adds to a request. `send_ksef()` adds nothing.
+
+use std::pin::Pin;
+
+use http::HeaderValue;
+
+use crate::call::{Controls, Retry};
+use crate::error::KsefApiError;
+use crate::plan::Plan;
+
+/// The default limit on a body that is read into memory.
+pub(crate) const LONGEST_BODY: usize = 256 << 20;
+
+pub(crate) struct Options<'a> {
+    pub(crate) reading: Reading,
+    /// With an adapter, the plan for when no call encloses the request.
+    pub(crate) plan: Option<Plan>,
+    /// With the adapter's limiters and breaker.
+    pub(crate) controls: Controls,
+    pub(crate) tokens: Option<&'a dyn Tokens>,
+    pub(crate) hooks: Option<&'a dyn Hooks>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reading {
+    /// The whole body, which is an error past this many bytes.
+    Whole(usize),
+    /// As much as it takes to retry a body that is cut short. The response goes on to the caller
+    /// whatever its status, so no enclosing call can be left to retry it.
+    Ahead,
+}
+
+pub(crate) trait Hooks: Sync {
+    /// Applies the adapter's `classify` and `retry_codes`.
+    fn judge(&self, error: &mut KsefApiError);
+
+    fn on_retry(&self, error: &KsefApiError, retry: &Retry);
+}
+
+pub(crate) trait Tokens: Sync {
+    /// The token to send now, unless it has to be renewed. `awaited` is what `renew` last gave.
+    fn current(&self, awaited: Option<u64>) -> Option<Bearer>;
+
+    /// Waits for a new token, and gives its number.
+    fn renew(&self) -> Pin<Box<dyn Future<Output = Result<u64, KsefApiError>> + Send + '_>>;
+
+    /// The server has refused the token with this number.
+    fn reject(&self, number: u64);
+}
+
+#[derive(Clone)]
+pub(crate) struct Bearer {
+    pub(crate) header: HeaderValue,
+    pub(crate) number: u64,
+}
+
+impl Options<'_> {
+    pub(crate) fn new(reading: Reading) -> Self {
+        Self { reading, plan: None, controls: Controls::default(), tokens: None, hooks: None }
+    }
+}

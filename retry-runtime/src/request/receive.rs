@@ -1,0 +1,107 @@
+//! Reads a response, and tells a good one from an error.
+
+use std::time::Duration;
+
+use http::header::CONTENT_LENGTH;
+use http::response::{Parts, Response};
+use http_body::Body;
+use tokio::time::timeout;
+
+use super::body::ReadAhead;
+use super::decode::{LONGEST_ERROR_BODY, html};
+use super::options::{LONGEST_BODY, Reading};
+use super::timer::Timer;
+use super::transport::Transport;
+use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
+use crate::ksef::firewall;
+
+/// A stalled explanation must not turn a 429 into a timeout, and lose its `Retry-After`.
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
+/// Outside KSeF's routes, a longer body streams through a middleware or a layer.
+const LONGEST_READ_AHEAD: u64 = 16 << 20;
+
+pub(crate) struct Received<B: Body> {
+    pub(crate) head: Parts,
+    pub(crate) body: ReadAhead<B>,
+    /// Whether it answers a write.
+    pub(super) wrote: bool,
+}
+
+pub(crate) struct Failed<T: Transport> {
+    pub(crate) error: KsefApiError,
+    pub(crate) behind: Option<Box<Behind<T>>>,
+}
+
+/// What the client gave, for a binding that hands it on in place of our error.
+pub(crate) enum Behind<T: Transport> {
+    Response(Received<T::Body>),
+    Error(T::Error),
+}
+
+impl<T: Transport> Failed<T> {
+    pub(super) fn with(error: KsefApiError, behind: Behind<T>) -> Self {
+        Self { error, behind: Some(Box::new(behind)) }
+    }
+}
+
+impl<T: Transport> From<KsefApiError> for Failed<T> {
+    fn from(error: KsefApiError) -> Self {
+        Self { error, behind: None }
+    }
+}
+
+impl<B: Body + Unpin> Received<B> {
+    pub(super) fn new(response: Response<B>, wrote: bool) -> Self {
+        let (head, body) = response.into_parts();
+        Self { head, body: ReadAhead::new(body), wrote }
+    }
+
+    /// For a response that was read whole.
+    pub(crate) fn into_whole(mut self) -> KsefResponse {
+        let Parts { status, headers, .. } = self.head;
+        KsefResponse { status, headers, body: self.body.take(), wrote: self.wrote }
+    }
+
+    /// Reads as much of the body as `reading` asks for, and gives the error that it all amounts to.
+    ///
+    /// # Errors
+    ///
+    /// If the time runs out, so that there is no response to hand on.
+    pub(super) async fn read<T: Transport<Body = B>>(
+        &mut self,
+        reading: Reading,
+        is_ksef_route: bool,
+        timer: &mut Timer,
+    ) -> Result<Option<KsefApiError>, KsefApiError> {
+        let (status, headers) = (self.head.status, &self.head.headers);
+        if !status.is_success() {
+            // The status stands even if its explanation is lost.
+            _ = Box::pin(timeout(ERROR_BODY_TIMEOUT, self.body.fill(LONGEST_ERROR_BODY, timer)))
+                .await;
+            let body = self.body.whole().unwrap_or_default();
+            return Ok(Some(KsefApiError::from_response(status, headers, body)));
+        }
+        let max_bytes = match reading {
+            Reading::Whole(max_bytes) => max_bytes,
+            Reading::Ahead if is_ksef_route || self.is_announced_as_short() => LONGEST_BODY,
+            Reading::Ahead => return Ok(None),
+        };
+        self.body.fill(max_bytes, timer).await?;
+        Ok(match (self.body.whole(), self.body.error()) {
+            (Some(body), _) => html(headers, body)
+                .filter(|page| firewall::has_script(page))
+                .map(|page| KsefApiError::from_response(status, headers, page)),
+            (None, Some(error)) => Some(T::explain_body(error)),
+            (None, None) => (reading != Reading::Ahead).then(|| {
+                let message = format!("the body is larger than the limit of {max_bytes} bytes");
+                KsefApiError::new(ErrorKind::InvalidResponse, Delivery::Unrelated, message)
+            }),
+        })
+    }
+
+    fn is_announced_as_short(&self) -> bool {
+        let in_header = || self.head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        let announced = self.body.size_hint().exact().or_else(in_header);
+        announced.is_some_and(|length| length <= LONGEST_READ_AHEAD)
+    }
+}

@@ -1,0 +1,208 @@
+//! The path of one request: slot, token, exchange, and again if it may be retried in place.
+
+use std::pin::pin;
+
+use http::header::{AUTHORIZATION, HeaderMap, HeaderName};
+
+use super::flight::Flight;
+use super::options::{Bearer, Hooks, Options, Reading, Tokens};
+use super::receive::{Behind, Failed, Received};
+use super::secrets::Secrets;
+use super::target::{self, Safety, Target};
+use super::timer::Timer;
+use super::transport::{Sent, Transport};
+use crate::call::{from_write, scope};
+use crate::error::{Delivery, KsefApiError};
+use crate::plan::{Plan, Role};
+use crate::policy::RetryPolicy;
+use crate::telemetry::{Name, events};
+
+static SYSTEM_WARNING: HeaderName = HeaderName::from_static("x-system-warning");
+
+pub(crate) async fn send<T: Transport>(
+    transport: &mut T,
+    mut request: T::Request,
+    target: Target,
+    options: Options<'_>,
+) -> Result<Received<T::Body>, Failed<T>> {
+    let mut sender = Sender::new::<T>(&request, target, options);
+    // What the caller gets if the next attempt is ruled out.
+    let mut behind = None;
+    let mut has_renewed = false;
+    loop {
+        let (mut failed, spare) = match sender.admit().await {
+            Err(refusal) => return Err(Failed { error: sender.flight.refused(refusal), behind }),
+            Ok(Err(no_token)) => (no_token.into(), Some(request)),
+            Ok(Ok(token)) => {
+                let spare = sender.may_repeat.then(|| T::copy(&request)).flatten();
+                let exchange = sender.exchange(transport, request, spare.as_ref(), token.as_ref());
+                let (failed, was_redirected) = match exchange.await {
+                    (Ok(received), _) => return Ok(received),
+                    (Err(failed), was_redirected) => (failed, was_redirected),
+                };
+                let is_unauthorised = failed.error.status_code() == Some(401) && !was_redirected;
+                has_renewed = is_unauthorised && !has_renewed && sender.reject(token.as_ref());
+                match spare {
+                    Some(spare) if has_renewed => {
+                        sender.flight.start_over();
+                        request = spare;
+                        continue;
+                    }
+                    spare => (failed, spare),
+                }
+            }
+        };
+        if sender.reading != Reading::Ahead {
+            failed.behind = None;
+        }
+        let (Some(retry), Some(spare)) =
+            (sender.flight.failed(&failed.error, spare.is_some()), spare)
+        else {
+            return Err(failed);
+        };
+        if let Some(hooks) = sender.hooks {
+            hooks.on_retry(&failed.error, &retry);
+        }
+        (request, behind) = (spare, failed.behind);
+    }
+}
+
+struct Sender<'a> {
+    flight: Flight,
+    timer: Timer,
+    target: Target,
+    reading: Reading,
+    /// Without an adapter or a call, nothing could send it again.
+    may_repeat: bool,
+    tokens: Option<&'a dyn Tokens>,
+    hooks: Option<&'a dyn Hooks>,
+}
+
+impl<'a> Sender<'a> {
+    fn new<T: Transport>(request: &T::Request, target: Target, options: Options<'a>) -> Self {
+        let Options { reading, plan, mut controls, tokens, hooks } = options;
+        let (head, has_adapter, is_always_in_place) =
+            (T::head(request), plan.is_some(), reading == Reading::Ahead);
+        let (call, inherited) = scope::with(|scopes| {
+            target::inherit_limiters(&scopes, &head, &mut controls);
+            let call = scopes.innermost_call().map(|call| call.plan.name);
+            (call, Timer::inherited(&scopes, is_always_in_place))
+        });
+        let plan = plan.filter(|_| call.is_none()).unwrap_or_else(|| Plan {
+            name: call.unwrap_or(Name::Given("send_ksef")),
+            ..Plan::new(Role::Request, "", RetryPolicy::ONCE)
+        });
+        let timer = match inherited {
+            Some(timer) => timer,
+            None if has_adapter => Timer::of_adapter(plan.policy.attempt_timeout(), &head),
+            None => Timer::none(),
+        };
+        let flight = Flight::new(plan, controls, &target, is_always_in_place);
+        Self {
+            flight,
+            timer,
+            target,
+            reading,
+            may_repeat: has_adapter || call.is_some(),
+            tokens,
+            hooks,
+        }
+    }
+
+    /// Waits until the request holds its slots and a token that is still good after that wait.
+    /// The outer error is a refusal, and the inner one is the token source's.
+    async fn admit(&mut self) -> Result<Result<Option<Bearer>, KsefApiError>, KsefApiError> {
+        let mut awaited = None;
+        loop {
+            self.flight.admit().await?;
+            let Some(tokens) = self.tokens else { return Ok(Ok(None)) };
+            if let Some(token) = tokens.current(awaited) {
+                return Ok(Ok(Some(token)));
+            }
+            match Box::pin(self.flight.step_aside(tokens.renew())).await? {
+                Ok(number) => awaited = Some(number),
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+    }
+
+    /// Has the token renewed after a 401, if it was the adapter's.
+    fn reject(&self, token: Option<&Bearer>) -> bool {
+        self.tokens.zip(token).map(|(tokens, token)| tokens.reject(token.number)).is_some()
+    }
+
+    /// Sends once and reads the answer. It also says whether the request was redirected.
+    async fn exchange<T: Transport>(
+        &mut self,
+        transport: &mut T,
+        mut request: T::Request,
+        spare: Option<&T::Request>,
+        token: Option<&Bearer>,
+    ) -> (Result<Received<T::Body>, Failed<T>>, bool) {
+        let Self { flight, timer, target, .. } = self;
+        let own_headers = spare.is_none().then(|| T::head(&request).headers.clone());
+        let token = token.map(|token| &token.header);
+        if let Some(token) = token {
+            T::headers_mut(&mut request).insert(AUTHORIZATION, token.clone());
+        }
+        let headers = own_headers.as_ref().or(spare.map(|spare| T::head(spare).headers));
+        let secrets = || Secrets::of(headers.unwrap_or(&HeaderMap::new()), token);
+
+        let is_write = target.safety == Safety::Write;
+        let before = flight.take_off();
+        timer.start();
+        let sending = timer.bound(transport.send(request, is_write || token.is_some()));
+        let sent = flight.drive(pin!(sending)).await.and_then(|sent| sent);
+        let was_redirected = sent.as_ref().is_ok_and(|sent| sent.was_redirected);
+        // Whatever the target of a redirect says, the first server has taken the write.
+        let delivery = |shown| if is_write && was_redirected { Delivery::Unknown } else { shown };
+
+        let (mut failed, delivery) = match sent {
+            Ok(Sent { result: Ok(response), .. }) => {
+                let delivery = delivery(Delivery::of_status(response.status().as_u16()));
+                flight.answered(before, delivery);
+                for warning in response.headers().get_all(&SYSTEM_WARNING) {
+                    let mut warning = String::from_utf8_lossy(warning.as_bytes()).into_owned();
+                    secrets().remove_from(&mut warning);
+                    events::system_warning(&warning);
+                }
+                let mut received = Received::new(response, is_write);
+                let reading = received.read::<T>(self.reading, target.route.is_some(), timer);
+                let read = flight.drive(pin!(reading)).await.and_then(|read| read);
+                let failed = match read {
+                    Ok(None) => {
+                        flight.landed(before, delivery, true);
+                        flight.succeeded();
+                        return (Ok(received), was_redirected);
+                    }
+                    Ok(Some(error)) => Failed::with(error, Behind::Response(received)),
+                    Err(cutoff) => cutoff.into(),
+                };
+                // A good status whose body breaks off is no clear answer.
+                let is_cut_short = failed.error.inner().facts().delivery == Delivery::Unknown;
+                (
+                    failed,
+                    if is_cut_short && !delivery.had_no_effect() {
+                        Delivery::Unknown
+                    } else {
+                        delivery
+                    },
+                )
+            }
+            Ok(Sent { result: Err(error), .. }) => {
+                let failed = Failed::with(T::explain(&error), Behind::Error(error));
+                let delivery = delivery(failed.error.inner().facts().delivery);
+                (failed, delivery)
+            }
+            Err(cutoff) => (cutoff.into(), Delivery::Unknown),
+        };
+        secrets().remove_from_error(&mut failed.error);
+        if flight.landed(before, delivery, false) {
+            failed.error = from_write(failed.error);
+        }
+        if let Some(hooks) = self.hooks {
+            hooks.judge(&mut failed.error);
+        }
+        (Err(failed), was_redirected)
+    }
+}

@@ -1,0 +1,103 @@
+//! What a request is: whether it may be repeated, and which limiters count it.
+
+use http::Method;
+
+use super::transport::Head;
+use crate::call::Controls;
+use crate::call::scope::{Scope, Scopes};
+use crate::ksef::route::{self, Route};
+use crate::limiter::Limiter;
+
+pub(crate) struct Target {
+    /// Only for a request that is known to be for KSeF.
+    pub(crate) route: Option<&'static Route>,
+    pub(super) safety: Safety,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Safety {
+    /// It changes no business data.
+    Read,
+    /// It changes something, but doing that twice does no harm.
+    RepeatableWrite,
+    Write,
+}
+
+impl Target {
+    /// `ksef_path` is the rest of the path, if it is under the base URL of an adapter for KSeF.
+    pub(crate) fn of(head: &Head<'_>, ksef_path: Option<&str>) -> Self {
+        let (method, address) = (head.method, &head.address);
+        let route = match ksef_path {
+            Some(path) => Route::find(method.as_str(), path),
+            None => Route::find_on(address.host, method.as_str(), address.path),
+        };
+        let is_read = matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS)
+            || route.is_some_and(|route| !route.is_write);
+        let safety = if is_read {
+            Safety::Read
+        } else if is_blob_upload(head) {
+            Safety::RepeatableWrite
+        } else {
+            Safety::Write
+        };
+        Self { route, safety }
+    }
+
+    /// Applies what the caller says of this one request.
+    pub(crate) fn declare(&mut self, idempotent: bool) {
+        self.safety = match (self.safety, idempotent) {
+            (_, false) => Safety::Write,
+            (Safety::Read, true) => Safety::Read,
+            (_, true) => Safety::RepeatableWrite,
+        };
+    }
+
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.route.is_some_and(Route::is_anonymous)
+    }
+}
+
+/// Azure's Put Blob, with which a batch part is uploaded. It replaces the whole blob, unless a
+/// `comp` parameter makes it another operation or a condition makes a repeat fail.
+fn is_blob_upload(head: &Head<'_>) -> bool {
+    let has_comp = || {
+        let mut names = head.address.query.split('&').filter_map(|pair| pair.split('=').next());
+        names.any(|name| name.eq_ignore_ascii_case("comp"))
+    };
+    let is_condition = |name: &str| name.starts_with("if-") || name.starts_with("x-ms-if-");
+    head.method == Method::PUT
+        && head
+            .headers
+            .get("x-ms-blob-type")
+            .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"BlockBlob"))
+        && !has_comp()
+        && !head.headers.keys().any(|name| is_condition(name.as_str()))
+}
+
+/// Adds the limiters of enclosing calls from which this request has to take a slot.
+pub(super) fn inherit_limiters(scopes: &Scopes<'_>, head: &Head<'_>, controls: &mut Controls) {
+    for scope in scopes.governing() {
+        for limiter in scope.limiters() {
+            if is_needed(limiter, scope, head) {
+                controls.gates_mut().add_limiter(limiter.clone());
+            }
+        }
+    }
+}
+
+fn is_needed(limiter: &Limiter, scope: &Scope<'_>, head: &Head<'_>) -> bool {
+    let address = &head.address;
+    let Some(counter) = limiter.counter() else {
+        let mut entries = scope.record().lock();
+        let (host, port) =
+            entries.first_host.get_or_insert_with(|| (address.host.into(), address.port));
+        return host.eq_ignore_ascii_case(address.host) && *port == address.port;
+    };
+    // On any host: the limiter shows that the call is for KSeF, if only through a gateway.
+    match Route::find(head.method.as_str(), address.path) {
+        Some(route) => route.is_counted_by(counter),
+        None => {
+            route::counts_unknown_routes(counter) && route::is_ksef_url(address.host, address.path)
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Bounds the time that one sending of a request may take.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::transport::Head;
+use crate::alarm::Alarm;
+use crate::call::Record;
+use crate::call::scope::Scopes;
+use crate::error::{Delivery, ErrorKind, KsefApiError};
+
+/// How long an adapter waits for an answer, or for more of a body, unless a timeout is set.
+pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(100);
+/// An upload gets a second more for each this many bytes.
+const SLOWEST_UPLOAD: u64 = 16 << 10;
+
+pub(super) struct Timer {
+    limit: Limit,
+    /// When the running sending is cut off.
+    due: Option<Instant>,
+    alarm: Alarm,
+}
+
+enum Limit {
+    None,
+    /// With the extra time for the upload.
+    Silence(Duration),
+    Whole {
+        allowed: Duration,
+        /// The attempt whose timeout this is, if that deals with a lone request by itself.
+        attempt: Option<Arc<Record>>,
+    },
+}
+
+impl Timer {
+    /// The shortest `attempt_timeout_ms` of the enclosing calls, if one has any.
+    pub(super) fn inherited(scopes: &Scopes<'_>, is_always_in_place: bool) -> Option<Self> {
+        let timed =
+            scopes.governing().filter_map(|it| Some((it.plan.policy.attempt_timeout()?, it)));
+        let (allowed, scope) = timed.min_by_key(|&(allowed, _)| allowed)?;
+        let attempt = (!is_always_in_place).then(|| scope.record().clone());
+        Some(Self::new(Limit::Whole { allowed, attempt }))
+    }
+
+    /// An adapter's timer, for when no call has a timeout.
+    pub(super) fn of_adapter(attempt_timeout: Option<Duration>, head: &Head<'_>) -> Self {
+        Self::new(match attempt_timeout {
+            Some(allowed) => Limit::Whole { allowed, attempt: None },
+            None if head.is_timed => Limit::None,
+            None => {
+                let seconds = head.body_len.unwrap_or(0) / SLOWEST_UPLOAD;
+                Limit::Silence(Duration::from_secs(seconds.min(u32::MAX.into())))
+            }
+        })
+    }
+
+    pub(super) fn none() -> Self {
+        Self::new(Limit::None)
+    }
+
+    fn new(limit: Limit) -> Self {
+        Self { limit, due: None, alarm: Alarm::default() }
+    }
+
+    /// The request goes on the wire.
+    pub(super) fn start(&mut self) {
+        self.due = match self.limit {
+            Limit::None => None,
+            Limit::Silence(upload) => Some(Instant::now() + LONGEST_SILENCE + upload),
+            Limit::Whole { allowed, .. } => Some(Instant::now() + allowed),
+        };
+    }
+
+    /// Something has come from the server.
+    pub(super) fn heard(&mut self) {
+        if let Limit::Silence(_) = self.limit {
+            // Set when it is next needed, since the rest is usually there already.
+            self.due = None;
+        }
+    }
+
+    /// Runs one step of the exchange, unless the time runs out first.
+    pub(super) async fn bound<F: Future>(&mut self, step: F) -> Result<F::Output, KsefApiError> {
+        let mut step = pin!(step);
+        poll_fn(|cx| {
+            if let Poll::Ready(output) = step.as_mut().poll(cx) {
+                return Poll::Ready(Ok(output));
+            }
+            if let Limit::None = self.limit {
+                return Poll::Pending;
+            }
+            let due = *self.due.get_or_insert_with(|| Instant::now() + LONGEST_SILENCE);
+            ready!(self.alarm.poll_urgent(due, cx));
+            let message = match &self.limit {
+                Limit::Whole { attempt: Some(it), .. } if it.lock().counts.sends < 2 => {
+                    return Poll::Pending;
+                }
+                Limit::Whole { .. } => "the request outlasted `attempt_timeout_ms`",
+                _ => "the server was silent for 100 s",
+            };
+            Poll::Ready(Err(KsefApiError::new(ErrorKind::Timeout, Delivery::Unknown, message)))
+        })
+        .await
+    }
+}
