@@ -84,3 +84,34 @@ async fn with_arguments_that_are_send_but_not_sync() {
         15
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_a_closure_that_borrows_inside_join_inside_spawn() {
+    let task = tokio::spawn(async {
+        let (flaky, name, mut retries) = (Flaky::failing(2), String::from("name"), 0);
+        let policy = RetryPolicy::default();
+        let (first, second, boxed, any) = tokio::join!(
+            with_http_retry(|| async { flaky.call().await.map(|()| name.len()) }, policy)
+                .classify(|error| if name.is_empty() {
+                    Failure::permanent()
+                } else {
+                    error.classify()
+                })
+                .on_retry(|_, _| retries += 1),
+            with_http_retry(|| async { Result::<_>::Ok(name.as_str()) }, policy),
+            // The compiler cannot see that this error type is `'static` unless the call is wrapped.
+            async {
+                with_http_retry(
+                    || async { Ok::<_, Box<dyn std::error::Error + Send + Sync>>(name.len()) },
+                    policy,
+                )
+                .await
+            },
+            with_http_retry(|| async { anyhow::Ok(name.len()) }, policy)
+                .on_retry(|_, _| drop(name.clone())),
+        );
+        assert_eq!(boxed.unwrap(), any.unwrap());
+        (first.unwrap(), second.unwrap().len(), retries)
+    });
+    assert_eq!(task.await.unwrap(), (4, 4, 2));
+}

@@ -3,7 +3,8 @@ use std::future::pending;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use retry_runtime::{
-    Breaker, BreakerState, Coalescer, ErrorKind, Limiter, Quota, RetryPolicy, ksef_retry, with_http_retry,
+    Breaker, BreakerState, Coalescer, ErrorKind, Limiter, Quota, RetryPolicy, ksef_retry,
+    with_http_retry,
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -234,7 +235,10 @@ async fn a_call_that_is_refused_after_its_wait_ends_with_its_last_real_error() {
         answer(&breaker, 0, 500).await
     };
     let error = tokio::join!(call, opener).0.unwrap_err();
-    assert_eq!((error.status_code(), error.request_id(), error.attempts()), (Some(503), Some("id-1"), 1));
+    assert_eq!(
+        (error.status_code(), error.request_id(), error.attempts()),
+        (Some(503), Some("id-1"), 1)
+    );
     assert_eq!(start.elapsed().as_secs(), 1);
 }
 
@@ -248,7 +252,10 @@ async fn an_outer_attribute_passes_on_the_error_that_opened_the_breaker() {
     async fn outer(breaker: &Breaker) -> Result {
         inner(breaker).await
     }
-    assert_eq!(outer(&Breaker::new().failure_threshold(1)).await.unwrap_err().status_code(), Some(503));
+    assert_eq!(
+        outer(&Breaker::new().failure_threshold(1)).await.unwrap_err().status_code(),
+        Some(503)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,22 +1,28 @@
 //! What calls do, on a paused clock or over loopback sockets.
 
+mod api;
 mod breaker;
 mod coalescer;
 mod deadlines;
 mod decoding;
 mod fault_storm;
+mod flows;
 mod ksef_limits;
 mod limiter;
 mod limiter_properties;
 mod nesting;
 mod paced_work;
 mod polling;
+mod programs;
 mod schedule;
 mod secrets;
 mod sending;
+mod slots;
 #[path = "../support/mod.rs"]
 mod support;
+mod timeouts;
 mod watch;
+mod write_effects;
 mod writes;
 
 type Result<T = (), E = retry_runtime::KsefApiError> = std::result::Result<T, E>;

@@ -1,7 +1,7 @@
 use std::future::pending;
 
-use ksef_stand_in::{Fault, StandIn};
-use reqwest::{Method, RequestBuilder};
+use ksef_stand_in::Fault;
+use reqwest::Method;
 use retry_runtime::{
     Classify, Failure, KsefApiError, RetryPolicy, SendKsef, ksef_retry, with_http_retry,
 };
@@ -9,55 +9,12 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use crate::Result;
-use crate::support::{ClosedPort, Flaky, client_for, ms, once, quick, rows, status, too_many};
-
-struct Api {
-    ksef: StandIn,
-    http: reqwest::Client,
-}
-
-impl Api {
-    async fn start() -> Self {
-        let ksef = StandIn::unlimited().await;
-        Self { http: client_for(&ksef), ksef }
-    }
-
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.ksef.url())).body("{}")
-    }
-
-    /// Opens a session, which is a write.
-    async fn write(&self) -> Result {
-        self.request(Method::POST, "/sessions/online").send_ksef().await.map(drop)
-    }
-
-    async fn read(&self) -> Result {
-        self.request(Method::GET, "/rate-limits").send_ksef().await.map(drop)
-    }
-
-    fn writes(&self) -> usize {
-        self.ksef.seen("/sessions/online").len()
-    }
-}
-
-#[ksef_retry(base_delay_ms = 1)]
-async fn retried<T>(body: impl AsyncFn() -> Result<T>) -> Result<T> {
-    body().await
-}
-
-#[ksef_retry(base_delay_ms = 1, idempotent = true)]
-async fn vouched(body: impl AsyncFn() -> Result) -> Result {
-    body().await
-}
+use crate::api::{Api, outcome, retried, vouched};
+use crate::support::{ClosedPort, Flaky, ms, once, quick, rows, status, too_many};
 
 #[ksef_retry(base_delay_ms = 1, idempotent = false)]
 async fn declared_write(flaky: &Flaky) -> Result {
     flaky.call().await
-}
-
-async fn outcome<T>(call: impl Future<Output = Result<T>>) -> (u32, bool) {
-    let error = call.await.err().expect("the call should fail");
-    (error.attempts(), error.maybe_processed())
 }
 
 #[tokio::test]
@@ -74,7 +31,7 @@ async fn every_route_is_repeated_or_not_as_the_table_says() {
         ("POST", "/tokens?next=/auth/challenge", "write"),
         ("POST", "/sessions/online/collective-identifiers/invoices", "write"),
         ("POST", "/Invoices/Query/Metadata/?pageSize=10", "safe"),
-("POST", "/proxy/invoices/query/metadata", "write"),
+        ("POST", "/proxy/invoices/query/metadata", "write"),
         ("HEAD", "/unknown", "safe"),
         ("OPTIONS", "/tokens", "safe"),
     ];

@@ -51,28 +51,43 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
     let evaluations = values.map(|given| evaluate(given, &failing, private));
     let hooks = hooks(options, &failing, private);
 
-    let (start, convert) = if options.need_controls() {
+    let (start, attempt, convert, wait) = if options.need_controls() {
+        let own_plan = options.get("policy").map(|_| quote!(.with_own_plan()));
+        let cancel = match options.get("cancel") {
+            Some(_) => quote!(#cancel.as_mut()),
+            None => quote!(::core::future::pending::<()>()),
+        };
         let convert = about_output("convert", &failing, private);
-        (quote!(#private::controlled(#plan)), Some(quote!(#convert,)))
+        // The next attempt begins with the wait, where it can be cancelled.
+        (
+            quote!(#private::controlled(#plan) #own_plan),
+            quote!(attempt(#cancel, #block)),
+            quote!(#convert,),
+            None,
+        )
     } else {
-        (quote!(#private::plain(#plan)), None)
-    };
-    let with_policy = options.get("policy").map(|_| quote!(.with_own_plan()));
-    let attempt = match options.get("cancel") {
-        Some(_) => quote!(#call.attempt_until(#cancel.as_mut(), #block)),
-        None => quote!(#call.attempt(#block)),
+        let attempt = if options.get("idempotent").is_some() {
+            quote!(declared_attempt(#block))
+        } else {
+            quote!(attempt(#block))
+        };
+        (quote!(#private::plain(#plan)), attempt, quote!(), Some(quote!(#call.wait().await;)))
     };
     let settle = quote_spanned!(generated_at(body.output.span())=> call.settle::<#output>(#ending, #convert #hooks));
+    // The inner block ends before the wait, so that no result or error is held across it.
     quote! {
         #before_loop
-        let mut #call = #start #with_policy;
+        let mut #call = #start;
         #(#evaluations)*
         loop {
-            let #ending = { #before_attempt #attempt.await };
-            #after_attempt
-            if let ::core::option::Option::Some(#result) = #settle {
-                break #result;
+            {
+                let #ending = { #before_attempt #call.#attempt.await };
+                #after_attempt
+                if let ::core::option::Option::Some(#result) = #settle {
+                    break #result;
+                }
             }
+            #wait
             #before_retry
         }
     }

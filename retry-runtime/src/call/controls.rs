@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 use tokio::time::Instant;
 
 use super::gates::Gates;
+use super::memory::Lazy;
 use super::record::Record;
 use super::scope;
 use crate::alarm::Alarm;
@@ -54,7 +55,7 @@ impl MaybeControls for Controls {
     }
 }
 
-impl MaybeControls for Option<Box<Controls>> {
+impl MaybeControls for Lazy<Controls> {
     #[inline]
     fn get(&mut self) -> Option<&mut Controls> {
         self.as_deref_mut()

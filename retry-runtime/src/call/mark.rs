@@ -34,11 +34,6 @@ impl Counts {
         Self { reached: 1, writes: is_write.into(), maybe_processed: 1, ..Self::default() }
     }
 
-    /// Whether running the body again would repeat something, the asker's own request aside.
-    pub(crate) fn shows_progress(&self, own_running: u32) -> bool {
-        self.worked > 0 || self.writes > 0 || self.running > own_running
-    }
-
     /// As an attempt sees them, under what `idempotent` says there.
     fn under(self, idempotent: Option<bool>) -> Self {
         match idempotent {
@@ -83,10 +78,9 @@ impl Mark {
     pub(crate) fn join(&mut self) {
         scope::with(|scopes| {
             for (scope, idempotent) in with_idempotence(&scopes) {
-                let record = scope.record();
-                if !self.holders.iter().any(|holder| Arc::ptr_eq(&holder.record, record)) {
+                if !self.holders.iter().any(|holder| scope.has(&holder.record)) {
                     let has_timeout = scope.plan.policy.attempt_timeout().is_some();
-                    let holder = Holder { record: record.clone(), idempotent, has_timeout };
+                    let holder = Holder { record: scope.record(), idempotent, has_timeout };
                     holder.replace(Counts::default(), self.counts);
                     self.holders.push(holder);
                 }
@@ -107,7 +101,7 @@ impl Mark {
 
     /// Whether `scope` counts this as a write that may have taken effect.
     pub(crate) fn is_write_in(&self, scope: &Scope<'_>) -> bool {
-        let holder = self.holders.iter().find(|holder| Arc::ptr_eq(&holder.record, scope.record()));
+        let holder = self.holders.iter().find(|holder| scope.has(&holder.record));
         self.counts.under(holder.and_then(|holder| holder.idempotent)).writes > 0
     }
 

@@ -43,6 +43,13 @@ impl Record {
 }
 
 impl Entries {
+    /// Whether running the body again would repeat something, the asker's own request aside. An
+    /// inner call that is waiting counts as running.
+    pub(crate) fn shows_progress(&self, own_running: u32) -> bool {
+        let Counts { worked, writes, running, .. } = self.counts;
+        worked > 0 || writes > 0 || running > own_running || self.clock.has_waiters()
+    }
+
     pub(super) fn effects(&self) -> Effects {
         Effects {
             holds_write: self.counts.writes > 0,
@@ -58,9 +65,10 @@ impl Scopes<'_> {
     /// function that has made progress must not start over for it, whatever becomes of the error.
     pub(crate) fn note_failed_request(&self) {
         for scope in self.all() {
-            let mut entries = scope.record().lock();
+            let record = scope.record();
+            let mut entries = record.lock();
             entries.has_failed_request = true;
-            if scope.plan.role.is_annotated() && entries.counts.shows_progress(0) {
+            if scope.plan.role.is_annotated() && entries.shows_progress(0) {
                 entries.gave_up.get_or_insert(Outcome::Exhausted);
             }
             // Every other kind of attempt passes this on when it ends.

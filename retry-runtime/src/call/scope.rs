@@ -10,8 +10,8 @@ use std::{iter, ptr};
 use tokio::time::Instant;
 
 use super::controls::Controls;
-use super::driver::State;
 use super::gates::Gates;
+use super::memory::Memory;
 use super::record::Record;
 use crate::breaker::Breaker;
 use crate::error::KsefApiError;
@@ -23,7 +23,7 @@ thread_local!(static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null())
 /// An attempt, for the length of one poll.
 pub(crate) struct Scope<'a> {
     pub(crate) plan: &'a Plan,
-    state: &'a State,
+    memory: &'a Cell<Option<Box<Memory>>>,
     pub(super) controls: Option<&'a Controls>,
     parent: Option<&'a Scope<'a>>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Scope<'a> {
 #[inline]
 pub(super) fn enter<T>(
     plan: &Plan,
-    state: &State,
+    memory: &mut Option<Box<Memory>>,
     controls: Option<&Controls>,
     poll: impl FnOnce() -> T,
 ) -> T {
@@ -46,7 +46,7 @@ pub(super) fn enter<T>(
     }
 
     with_innermost(|parent| {
-        let scope = Scope { plan, state, controls, parent };
+        let scope = Scope { plan, memory: Cell::from_mut(memory), controls, parent };
         let _even_on_panic = Restore(INNERMOST.replace(ptr::from_ref(&scope).cast()));
         poll()
     })
@@ -100,8 +100,13 @@ pub(crate) fn deadline() -> Option<Instant> {
 
 impl Scope<'_> {
     /// Made on first use, so that an attempt with nothing to record allocates nothing.
-    pub(crate) fn record(&self) -> &Arc<Record> {
-        self.state.record.get_or_init(Arc::default)
+    pub(crate) fn record(&self) -> Arc<Record> {
+        self.remember(|memory| memory.record.get_or_insert_default().clone())
+    }
+
+    /// Whether `record` is this attempt's.
+    pub(super) fn has(&self, record: &Arc<Record>) -> bool {
+        self.remember(|memory| memory.record.as_ref().is_some_and(|own| Arc::ptr_eq(own, record)))
     }
 
     pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
@@ -118,10 +123,17 @@ impl Scope<'_> {
 
     /// The attempts of this call that have failed.
     pub(crate) fn earlier_attempts(&self) -> u32 {
-        self.state.attempts()
+        self.remember(|memory| memory.attempts)
     }
 
-    pub(crate) fn last_error(&self) -> Option<&KsefApiError> {
-        self.state.memory.as_ref()?.last_error.as_ref()
+    pub(crate) fn last_error(&self) -> Option<KsefApiError> {
+        self.remember(|memory| memory.last_error.clone())
+    }
+
+    fn remember<T>(&self, f: impl FnOnce(&mut Memory) -> T) -> T {
+        let mut memory = self.memory.take().unwrap_or_default();
+        let output = f(&mut memory);
+        self.memory.set(Some(memory));
+        output
     }
 }

@@ -6,16 +6,18 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::controls::{Controls, MaybeControls};
-use super::driver::{Call, Ending, State};
+use super::driver::{Call, Ending, record};
 use super::fallible::Fallible;
 use super::gates::Gates;
 use super::mark::{Counts, Mark};
+use super::memory::{Lazy, Memory};
 use super::scope;
 use super::wait::Wait;
 use crate::decide::{self, Decision, Effects, Situation};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
+use crate::telemetry::metrics::Stopwatch;
 use crate::telemetry::{Outcome, events, metrics};
 
 /// A retry that is about to happen, as `on_retry` sees it.
@@ -48,27 +50,33 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
 
     #[inline]
     pub(crate) fn settling(&mut self) -> Settling<'_> {
-        Settling { plan: self.plan.borrow(), state: &mut self.state, controls: self.controls.get() }
+        Settling {
+            plan: self.plan.borrow(),
+            memory: &mut self.memory,
+            started: self.started,
+            controls: self.controls.get(),
+        }
     }
 }
 
 /// A call between two attempts. It is not generic, so this code is compiled once.
 pub(crate) struct Settling<'a> {
     plan: &'a Plan,
-    state: &'a mut State,
+    memory: &'a mut Lazy<Memory>,
+    started: Stopwatch,
     controls: Option<&'a mut Controls>,
 }
 
 impl Settling<'_> {
     #[inline]
-    pub(crate) fn succeeded(self) {
-        if let Some(controls) = self.controls {
+    pub(crate) fn succeeded(&mut self) {
+        if let Some(controls) = &mut self.controls {
             controls.leave(Some(false));
         }
         if self.plan.role != Role::Request {
-            let attempts = self.state.attempts().saturating_add(1);
+            let attempts = self.attempts().saturating_add(1);
             metrics::attempt_ended(self.plan.name, None);
-            metrics::call_ended(self.plan.name, Outcome::Ok, attempts, self.state.started);
+            metrics::call_ended(self.plan.name, Outcome::Ok, attempts, self.started);
         }
     }
 
@@ -101,6 +109,7 @@ impl Settling<'_> {
         };
         on_retry(error, &retry);
         if can_convert
+            && self.plan.idempotent != Some(true)
             && failure.origin.is_none()
             && let Some(write) = find_hidden_write(result)
         {
@@ -124,7 +133,7 @@ impl Settling<'_> {
     /// Accounts for a failed attempt, and gives the retry that should follow or the reason why not.
     pub(crate) fn judge(&mut self, failure: &Failure) -> Result<Retry, Outcome> {
         let effects = self.note_effects(failure);
-        let attempts = self.state.attempts();
+        let attempts = self.attempts();
         let is_paced = self.gates().is_some_and(Gates::is_paced);
         let wait = decide::wait(&self.plan.policy, is_paced, attempts, failure, rand::random());
         self.leave_gates(failure, effects, wait);
@@ -157,12 +166,12 @@ impl Settling<'_> {
         if self.plan.role == Role::Request {
             metrics::attempt_ended(self.plan.name, Some(failure));
         }
-        let record = self.state.record.take();
         if let Some(controls) = &mut self.controls {
             controls.disarm();
         }
-        let memory = self.state.memory.get_or_insert_default();
-        memory.has_failed_request = record.is_some_and(|record| record.lock().has_failed_request);
+        let memory = self.memory.get_or_insert_default();
+        memory.has_failed_request =
+            memory.record.take().is_some_and(|record| record.lock().has_failed_request);
         let may_be_refused = self.controls.is_some() || memory.has_failed_request;
         memory.last_error = may_be_refused.then(|| failure.to_error()).flatten();
         memory.wait = Some(Box::pin(Wait::new(retry.delay)));
@@ -175,7 +184,7 @@ impl Settling<'_> {
         failure: &Failure,
         earlier_attempts: u32,
     ) -> Option<Outcome> {
-        self.state.memory.get_or_insert_default().attempts = earlier_attempts;
+        self.memory.get_or_insert_default().attempts = earlier_attempts;
         let stop = self.judge(failure).err();
         self.tell_enclosing_attempts(failure);
         stop.filter(|outcome| matches!(outcome, Outcome::CircuitOpen | Outcome::NoSlot))
@@ -187,7 +196,7 @@ impl Settling<'_> {
             controls.turn_back();
         }
         let outcome = decide::outcome_of(&refusal.classify());
-        let last = self.state.memory.as_mut().and_then(|memory| memory.last_error.take());
+        let last = self.memory.as_mut().and_then(|memory| memory.last_error.take());
         let error = last.filter(|_| outcome != Outcome::Cancelled).unwrap_or(refusal);
         self.end(&error.classify(), outcome);
         error
@@ -195,7 +204,7 @@ impl Settling<'_> {
 
     /// Ends the call with this failure.
     pub(crate) fn end(&mut self, failure: &Failure, outcome: Outcome) {
-        let attempts = self.state.attempts();
+        let attempts = self.attempts();
         self.write_history(failure);
         if decide::is_given_up(self.plan, failure, attempts, outcome) {
             failure.raise(Flag::GivenUp);
@@ -203,14 +212,14 @@ impl Settling<'_> {
         self.tell_enclosing_attempts(failure);
         if self.plan.role != Role::Request {
             events::giving_up(self.plan.name, attempts, outcome, failure);
-            metrics::call_ended(self.plan.name, outcome, attempts, self.state.started);
+            metrics::call_ended(self.plan.name, outcome, attempts, self.started);
         }
     }
 
     /// Counts the attempt, and adds what its error reveals to what its record holds.
     fn note_effects(&mut self, failure: &Failure) -> Effects {
-        let mut effects = self.state.record.get().map(|it| it.lock().effects()).unwrap_or_default();
-        let memory = self.state.memory.get_or_insert_default();
+        let mut effects = record(self.memory).map(|it| it.lock().effects()).unwrap_or_default();
+        let memory = self.memory.get_or_insert_default();
         memory.attempts = memory.attempts.saturating_add(1);
         memory.has_failed_request = false;
 
@@ -236,7 +245,7 @@ impl Settling<'_> {
 
     fn leave_gates(&mut self, failure: &Failure, effects: Effects, wait: Duration) {
         let Some(controls) = &mut self.controls else { return };
-        let inside = self.state.record.get().map(|record| record.lock());
+        let inside = record(self.memory).map(|record| record.lock());
         let (has_blocked, is_counted) =
             inside.map_or((false, false), |it| (it.has_blocked, it.is_counted));
         // The error knows best, where it can be seen.
@@ -252,9 +261,9 @@ impl Settling<'_> {
     }
 
     fn tell_enclosing_attempts(&self, failure: &Failure) {
-        let has_failed_request = match self.state.record.get() {
+        let has_failed_request = match record(self.memory) {
             Some(record) => record.lock().has_failed_request,
-            None => self.state.memory.as_ref().is_some_and(|memory| memory.has_failed_request),
+            None => self.memory.as_ref().is_some_and(|memory| memory.has_failed_request),
         };
         scope::with(|scopes| {
             if has_failed_request {
@@ -272,13 +281,18 @@ impl Settling<'_> {
 
     fn write_history(&self, failure: &Failure) {
         let Some(origin) = &failure.origin else { return };
-        if self.state.memory.as_ref().is_some_and(|memory| memory.maybe_processed) {
+        if self.memory.as_ref().is_some_and(|memory| memory.maybe_processed) {
             origin.raise(Flag::MaybeProcessed);
         }
         // A call that only passes an error on keeps the count of the inner call that made it.
-        if self.state.attempts() != 1 {
-            origin.set_attempts(self.state.attempts());
+        if self.attempts() != 1 {
+            origin.set_attempts(self.attempts());
         }
+    }
+
+    #[inline]
+    fn attempts(&self) -> u32 {
+        self.memory.as_ref().map_or(0, |memory| memory.attempts)
     }
 
     fn gates(&self) -> Option<&Gates> {
@@ -296,9 +310,9 @@ impl Settling<'_> {
 /// task. But such an error reports its own drop.
 fn find_hidden_write<R>(result: R) -> Option<KsefApiError> {
     static PLAN: Plan = Plan::new(Role::Discard, "discard", RetryPolicy::ONCE);
-    let state = State::default();
-    scope::enter(&PLAN, &state, None, || drop(result));
-    let write = state.record.get()?.lock().hidden_write.take()?;
+    let mut memory = Lazy::default();
+    scope::enter(&PLAN, &mut memory, None, || drop(result));
+    let write = record(&memory)?.lock().hidden_write.take()?;
     Mark::new(Counts::in_doubt(true));
     Some(write)
 }

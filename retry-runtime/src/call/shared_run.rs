@@ -4,8 +4,8 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
-use super::driver::State;
 use super::mark::{Counts, Mark};
+use super::memory::{Lazy, Memory};
 use super::record::Record;
 use super::scope;
 use crate::plan::{Plan, Role};
@@ -30,13 +30,14 @@ pub(crate) struct Follower<'a> {
 
 impl SharedRun {
     pub(crate) fn follow(&self) -> Follower<'_> {
-        Follower { run: self, mark: Mark::new(Counts::default()) }
+        Follower { run: self, mark: Mark::new(Counts { running: 1, ..Counts::default() }) }
     }
 
     /// Runs the work, whose requests the runner's attempts see as their own.
     pub(crate) async fn run<F: Future>(&self, work: impl FnOnce() -> F) -> F::Output {
-        let (state, mut work) = (State::with_record(self.record.clone()), pin!(work()));
-        poll_fn(|cx| scope::enter(&PLAN, &state, None, || work.as_mut().poll(cx))).await
+        let (mut memory, mut work) = (Lazy::<Memory>::default(), pin!(work()));
+        memory.get_or_insert_default().record = Some(self.record.clone());
+        poll_fn(|cx| scope::enter(&PLAN, &mut memory, None, || work.as_mut().poll(cx))).await
     }
 
     /// Tells a caller's attempts that the run has failed.

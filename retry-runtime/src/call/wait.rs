@@ -19,10 +19,10 @@ impl Pause {
     /// Call it whenever the wait is pending, with the time by which it will be polled again.
     pub(crate) fn until(&mut self, next_poll: Instant) {
         scope::with(|scopes| {
-            for scope in scopes.all().filter(|scope| scope.controls.is_some()) {
+            for scope in scopes.all() {
                 let record = scope.record();
                 let clock = &mut record.lock().clock;
-                if !self.0.iter().any(|known| Arc::ptr_eq(known, record)) {
+                if !self.0.iter().any(|known| scope.has(known)) {
                     self.0.push(record.clone());
                     clock.add_waiter();
                 }

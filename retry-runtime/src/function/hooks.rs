@@ -1,4 +1,4 @@
-//! The hooks of `with_http_retry`: each is a closure, or a default of no size.
+//! The options that take a function: each is a closure, or a default of no size.
 
 use crate::call::Retry;
 use crate::clients::recognise;
@@ -23,16 +23,39 @@ pub trait Converter<E> {
 
 pub struct Unset;
 
-/// A closure, with the function that calls it. A future's bounds then need not name a closure's
-/// signature, which the compiler fails to prove inside `tokio::spawn` for one that borrows.
-pub struct Hook<F, Call>(pub(super) F, pub(super) Call);
+// Each of these holds a closure with the function that calls it, so its bounds are checked once,
+// where it is wrapped. A future's bounds then need not name a closure's signature, which the
+// compiler fails to prove inside `tokio::spawn` for a closure that borrows.
 
-pub type Classifying<F, E> = Hook<F, fn(&F, &E) -> Failure>;
-pub type Observing<F, E> = Hook<F, fn(&mut F, &E, &Retry)>;
-pub type Converting<F, E> = Hook<F, fn(&F, KsefApiError) -> E>;
+pub struct Operation<F, Fut>(pub(super) F, pub(super) fn(&mut F) -> Fut);
+pub struct Classifying<F, E>(F, fn(&F, &E) -> Failure);
+pub struct Observing<F, E>(F, fn(&mut F, &E, &Retry));
+pub struct Converting<F, E>(F, fn(&F, KsefApiError) -> E);
 
-pub(super) fn classifying<E: 'static, F: Fn(&E) -> Failure>(classify: F) -> Classifying<F, E> {
-    Hook(classify, |classify, error| classify(error).informed_by(recognise(error)))
+impl<F: Fn(&E) -> Failure, E> Classifying<F, E> {
+    pub(crate) fn new(classify: F) -> Self {
+        Self(classify, |classify, error| classify(error))
+    }
+
+    /// Adds what the library knows of the error, as the attribute does in the user's own code.
+    pub(super) fn informed(classify: F) -> Self
+    where
+        E: 'static,
+    {
+        Self(classify, |classify, error| classify(error).informed_by(recognise(error)))
+    }
+}
+
+impl<F: FnMut(&E, &Retry), E> Observing<F, E> {
+    pub(crate) fn new(on_retry: F) -> Self {
+        Self(on_retry, |on_retry, error, retry| on_retry(error, retry))
+    }
+}
+
+impl<F: Fn(KsefApiError) -> E, E> Converting<F, E> {
+    pub(crate) fn new(convert: F) -> Self {
+        Self(convert, |convert, error| convert(error))
+    }
 }
 
 impl<E: Classify> Classifier<E> for Unset {

@@ -1,6 +1,6 @@
 //! `with_http_retry`: the attribute's loop around a closure, as a future that can be named.
 
-mod hooks;
+pub(crate) mod hooks;
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -11,13 +11,15 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use crate::breaker::Breaker;
-use crate::call::{Call, Controls, Retry};
+use crate::call::{Call, Controls, Lazy, Retry};
 use crate::error::{Failure, KsefApiError};
 use crate::limiter::Limiter;
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
-use hooks::{Classifier, Classifying, Converter, Converting, Hook, Observer, Observing, Unset};
+use hooks::{
+    Classifier, Classifying, Converter, Converting, Observer, Observing, Operation, Unset,
+};
 
 /// Retries `operation` as [`ksef_retry`](crate::ksef_retry) would, under a policy chosen at run time.
 ///
@@ -42,14 +44,17 @@ where
     F: FnMut() -> Fut,
     Fut: Future<Output = Result<T, E>>,
 {
-    let controls = policy.is_timed().then(Box::default);
+    let mut controls = Lazy::default();
+    if policy.is_timed() {
+        *controls = Some(Box::default());
+    }
     WithHttpRetry {
         attempt: None,
         cancel: pending(),
         classify: Unset,
         on_retry: Unset,
         into_error: Unset,
-        operation: Hook(operation, |operation| operation()),
+        operation: Operation(operation, |operation| operation()),
         call: Call::new(Plan::new(Role::OuterLoop, "with_http_retry", policy), controls),
     }
 }
@@ -66,8 +71,8 @@ pin_project! {
         classify: K,
         on_retry: H,
         into_error: I,
-        operation: Hook<F, fn(&mut F) -> Fut>,
-        call: Call<Plan, Option<Box<Controls>>>,
+        operation: Operation<F, Fut>,
+        call: Call<Plan, Lazy<Controls>>,
     }
 }
 
@@ -132,7 +137,7 @@ where
         K2: Fn(&E) -> Failure,
         E: 'static,
     {
-        replace!(self, classify: hooks::classifying(classify), cancel on_retry into_error)
+        replace!(self, classify: Classifying::informed(classify), cancel on_retry into_error)
     }
 
     /// Calls this function before each wait.
@@ -140,9 +145,7 @@ where
     where
         H2: FnMut(&E, &Retry),
     {
-        let hook: Observing<H2, E> =
-            Hook(on_retry, |on_retry, error, retry| on_retry(error, retry));
-        replace!(self, on_retry: hook, cancel classify into_error)
+        replace!(self, on_retry: Observing::new(on_retry), cancel classify into_error)
     }
 
     /// Turns the library's own errors, such as a timeout, into an error type that has no
@@ -151,8 +154,7 @@ where
     where
         I2: Fn(KsefApiError) -> E,
     {
-        let hook: Converting<I2, E> = Hook(convert, |convert, error| convert(error));
-        replace!(self, into_error: hook, cancel classify on_retry)
+        replace!(self, into_error: Converting::new(convert), cancel classify on_retry)
     }
 
     fn controls(&mut self) -> &mut Controls {
@@ -174,7 +176,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         loop {
-            let (attempt, Hook(operation, start)) = (&mut this.attempt, &mut *this.operation);
+            let (attempt, Operation(operation, start)) = (&mut this.attempt, &mut *this.operation);
             let ending = ready!(this.call.poll_attempt(this.cancel.as_mut(), cx, |cx| {
                 if attempt.is_none() {
                     attempt.set(Some(start(operation)));

@@ -15,9 +15,11 @@ pub(crate) struct Route {
     pub(crate) template: &'static str,
     pub(super) group: Group,
     pub(crate) is_write: bool,
+    /// From the last to the first. That of a parameter is empty.
+    segments: [&'static str; DEEPEST],
     depth: usize,
-    /// The lengths of the literal segments, a byte each from the last on, and a mask for them.
-    /// One comparison with a path's lengths rules out almost every route.
+    /// The lengths of `segments`, a byte each, and a mask for the literal ones. One comparison
+    /// with a path's lengths rules out almost every route.
     lengths: u64,
     literals: u64,
 }
@@ -45,55 +47,56 @@ impl Route {
         group: Group,
         is_write: bool,
     ) -> Self {
-        let (mut rest, mut depth, mut lengths, mut literals) = (template.as_bytes(), 0, 0, 0_u64);
-        while let [first, tail @ ..] = rest {
-            match first {
-                b'/' => {
-                    (depth, lengths, literals) = (depth + 1, lengths << 8, literals << 8 | 0xff)
+        let (mut segments, mut depth, mut lengths, mut literals) = ([""; DEEPEST], 0, 0, 0);
+        let (mut rest, mut at) = (template, template.len());
+        while at > 0 {
+            at -= 1;
+            if template.as_bytes()[at] == b'/' {
+                let (before, segment) = rest.split_at(at);
+                if segment.as_bytes()[1] != b'{' {
+                    segments[depth] = segment.split_at(1).1;
+                    lengths |= (segments[depth].len() as u64) << (8 * depth);
+                    literals |= 0xff << (8 * depth);
                 }
-                b'{' => literals &= !0xff,
-                _ => lengths += 1,
+                (rest, depth) = (before, depth + 1);
             }
-            rest = tail;
         }
-        assert!(depth <= DEEPEST);
-        Self { method, template, group, is_write, depth, lengths: lengths & literals, literals }
+        Self { method, template, group, is_write, segments, depth, lengths, literals }
     }
 
     /// The route that matches the end of `path`. Of several, the one with the most literal
     /// segments wins, then the longest.
     pub(crate) fn find(method: &str, path: &str) -> Option<&'static Self> {
-        let mut tables = [table::GET, table::POST, table::DELETE].into_iter();
-        let routes = tables.find(|routes| routes[0].method.eq_ignore_ascii_case(method))?;
-        let (mut segments, mut lengths) = ([[].as_slice(); DEEPEST], [0; 8]);
-        for (at, segment) in segments_from_end(path).take(DEEPEST).enumerate() {
-            (segments[at], lengths[at]) = (segment, segment.len().try_into().unwrap_or(u8::MAX));
-        }
-        let lengths = u64::from_le_bytes(lengths);
-        let alike = routes.iter().filter(|route| lengths & route.literals == route.lengths);
-        alike
-            .filter(|route| route.matches(&segments))
-            .max_by_key(|it| (it.literals.count_ones(), it.depth))
-    }
-
-    fn matches(&self, from_end: &[&[u8]]) -> bool {
-        let wanted = segments_from_end(self.template).take(self.depth);
-        wanted.zip(from_end).all(|(wanted, found)| match wanted {
-            [b'{', ..] => !found.is_empty(),
-            literal => literal.eq_ignore_ascii_case(found),
-        })
+        Self::find_after(method, path).map(|(route, _)| route)
     }
 
     /// Like `find`, but only where a request is known to be for KSeF: on its own hosts, and on
     /// loopback straight after `/v2`, where test servers stand in for it.
     pub(crate) fn find_on(host: &str, method: &str, path: &str) -> Option<&'static Self> {
-        if is_ksef_host(host) {
-            return Self::find(method, path);
+        let (route, before) = Self::find_after(method, path)?;
+        (is_ksef_host(host) || (before.eq_ignore_ascii_case("v2") && is_loopback(host)))
+            .then_some(route)
+    }
+
+    /// The route, and the segment before it.
+    fn find_after<'a>(method: &str, path: &'a str) -> Option<(&'static Self, &'a str)> {
+        let mut tables = [table::GET, table::POST, table::DELETE].into_iter();
+        let routes = tables.find(|routes| routes[0].method.eq_ignore_ascii_case(method))?;
+        let (mut segments, mut lengths) = ([""; DEEPEST + 1], [0; 8]);
+        for (at, segment) in path.trim_end_matches('/').rsplit('/').take(DEEPEST + 1).enumerate() {
+            (segments[at], lengths[at]) = (segment, segment.len().try_into().unwrap_or(u8::MAX));
         }
-        is_loopback(host).then(|| Self::find(method, path))?.filter(|route| {
-            segments_from_end(path)
-                .nth(route.depth)
-                .is_some_and(|it| it.eq_ignore_ascii_case(b"v2"))
+        let lengths = u64::from_le_bytes(lengths);
+        let alike = routes.iter().filter(|route| lengths & route.literals == route.lengths);
+        let matching = alike.filter(|route| route.matches(&segments));
+        let route = matching.max_by_key(|route| (route.literals.count_ones(), route.depth))?;
+        Some((route, segments[route.depth]))
+    }
+
+    fn matches(&self, from_end: &[&str]) -> bool {
+        self.segments[..self.depth].iter().zip(from_end).all(|(&wanted, &found)| match wanted {
+            "" => !found.is_empty(),
+            _ => wanted == found || wanted.eq_ignore_ascii_case(found),
         })
     }
 
@@ -133,10 +136,6 @@ pub(crate) fn is_ksef_url(host: &str, path: &str) -> bool {
 /// Whether KSeF has a write at this path, for when the method is not known.
 pub(crate) fn has_write_at(path: &str) -> bool {
     ["POST", "DELETE"].iter().filter_map(|method| Route::find(method, path)).any(|it| it.is_write)
-}
-
-fn segments_from_end(path: &str) -> impl Iterator<Item = &[u8]> {
-    path.trim_end_matches('/').as_bytes().rsplit(|&byte| byte == b'/')
 }
 
 fn is_ksef_host(host: &str) -> bool {

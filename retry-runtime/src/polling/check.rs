@@ -1,3 +1,6 @@
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+
 use tokio::time::Instant;
 
 use crate::call::{Call, Controls, Ending};
@@ -9,6 +12,9 @@ use crate::policy::RetryPolicy;
 pub(super) async fn run<F: Future>(deadline: Instant, check: F) -> (Ending<F::Output>, Effects) {
     static PLAN: Plan = Plan::new(Role::Check, "check", RetryPolicy::ONCE);
     let mut call = Call::new(&PLAN, Controls::until(deadline));
-    let ending = call.attempt(check).await;
+    let mut check = pin!(check);
+    let ending =
+        poll_fn(|cx| call.poll_attempt(pin!(pending::<()>()), cx, |cx| check.as_mut().poll(cx)))
+            .await;
     (ending, call.effects())
 }

@@ -1,6 +1,10 @@
 //! The driver, as the attribute's loop uses it.
 
 use std::borrow::Borrow;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use pin_project_lite::pin_project;
 
 use crate::call::{Call, Controls, Ending, Fallible, NoControls};
 use crate::plan::Plan;
@@ -9,7 +13,9 @@ use crate::{Breaker, Failure, KsefApiError, Limiter, Retry, RetryPolicy};
 /// A call that the library never has to hold back or cut off.
 #[inline]
 pub fn plain(plan: &'static Plan) -> Call<&'static Plan, NoControls> {
-    Call::new(plan, NoControls)
+    let mut call = Call::new(plan, NoControls);
+    call.started.start_once();
+    call
 }
 
 #[inline]
@@ -17,15 +23,33 @@ pub fn controlled(plan: &'static Plan) -> Call<&'static Plan, Controls> {
     Call::new(plan, Controls::default())
 }
 
+/// Nothing can cancel its waits, so the loop awaits them apart from the attempts. That leaves an
+/// attempt as cheap to poll as its body.
 impl Call<&'static Plan, NoControls> {
+    #[inline]
+    pub fn attempt<F>(&mut self, body: F) -> PlainAttempt<'_, F, Undeclared> {
+        PlainAttempt { call: self, body, declared: Undeclared }
+    }
+
+    /// For a function that has the `idempotent` option.
+    #[inline]
+    pub fn declared_attempt<F>(&mut self, body: F) -> PlainAttempt<'_, F, bool> {
+        PlainAttempt { call: self, body, declared: true }
+    }
+
+    #[inline]
+    pub fn wait(&mut self) -> Waiting<'_> {
+        Waiting(self)
+    }
+
     #[inline]
     pub fn settle<R: Fallible>(
         &mut self,
-        ending: Ending<R>,
+        result: R,
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> Option<R> {
-        self.settle_attempt(ending, None::<fn(KsefApiError) -> R::Error>, classify, on_retry)
+        self.settle_attempt(Ok(result), None::<fn(KsefApiError) -> R::Error>, classify, on_retry)
     }
 }
 
@@ -34,6 +58,11 @@ impl<P: Borrow<Plan>> Call<P, Controls> {
     #[inline]
     pub fn with_own_plan(self) -> Call<Plan, Controls> {
         Call::new(self.plan.borrow().clone(), self.controls)
+    }
+
+    #[inline]
+    pub fn attempt<X, F>(&mut self, cancel: X, body: F) -> Attempt<'_, P, X, F> {
+        Attempt { call: self, cancel, body }
     }
 
     #[inline]
@@ -62,5 +91,69 @@ impl Call<Plan, Controls> {
     #[inline]
     pub fn policy(&mut self, policy: &RetryPolicy) {
         self.plan.policy = *policy;
+    }
+}
+
+pin_project! {
+    pub struct PlainAttempt<'a, F, D> {
+        declared: D,
+        call: &'a mut Call<&'static Plan, NoControls>,
+        #[pin]
+        body: F,
+    }
+}
+
+/// A `false` that is known at compile time.
+#[derive(Clone, Copy)]
+pub struct Undeclared;
+
+impl From<Undeclared> for bool {
+    #[inline]
+    fn from(_: Undeclared) -> Self {
+        false
+    }
+}
+
+pub struct Waiting<'a>(&'a mut Call<&'static Plan, NoControls>);
+
+pin_project! {
+    pub struct Attempt<'a, P, X, F> {
+        call: &'a mut Call<P, Controls>,
+        #[pin]
+        cancel: X,
+        #[pin]
+        body: F,
+    }
+}
+
+impl<F: Future, D: Into<bool> + Copy> Future for PlainAttempt<'_, F, D> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        if (*this.declared).into() {
+            this.call.declare_write();
+        }
+        this.call.poll_body(|| this.body.poll(cx))
+    }
+}
+
+impl Future for Waiting<'_> {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.poll_admission(cx).map(drop)
+    }
+}
+
+impl<P: Borrow<Plan>, X: Future, F: Future> Future for Attempt<'_, P, X, F> {
+    type Output = Ending<F::Output>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        this.call.poll_attempt(this.cancel, cx, |cx| this.body.poll(cx))
     }
 }

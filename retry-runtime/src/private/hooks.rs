@@ -11,7 +11,8 @@ use pin_project_lite::pin_project;
 
 use crate::Retry;
 use crate::call::Fallible;
-use crate::error::Failure;
+use crate::error::{Failure, KsefApiError};
+use crate::function::hooks::{Classifier, Classifying, Converter, Converting, Observer, Observing};
 
 pin_project! {
     pub struct Cancellation<F> {
@@ -21,10 +22,6 @@ pin_project! {
     }
 }
 
-pub struct Classifier<F, E>(F, fn(&F, &E) -> Failure);
-
-pub struct Observer<F, E>(F, fn(&mut F, &E, &Retry));
-
 pub fn cancellation<F: Future>(future: F) -> Cancellation<F> {
     Cancellation { future, poll: |future, cx| future.poll(cx).map(drop) }
 }
@@ -33,12 +30,16 @@ pub fn cancellation<F: Future>(future: F) -> Cancellation<F> {
 pub struct Hooks<R>(PhantomData<R>);
 
 impl<R: Fallible> Hooks<R> {
-    pub fn classify<F: Fn(&R::Error) -> Failure>(classify: F) -> Classifier<F, R::Error> {
-        Classifier(classify, |classify, error| classify(error))
+    pub fn classify<F: Fn(&R::Error) -> Failure>(classify: F) -> Classifying<F, R::Error> {
+        Classifying::new(classify)
     }
 
-    pub fn on_retry<F: FnMut(&R::Error, &Retry)>(on_retry: F) -> Observer<F, R::Error> {
-        Observer(on_retry, |on_retry, error, retry| on_retry(error, retry))
+    pub fn on_retry<F: FnMut(&R::Error, &Retry)>(on_retry: F) -> Observing<F, R::Error> {
+        Observing::new(on_retry)
+    }
+
+    pub fn into_error<F: Fn(KsefApiError) -> R::Error>(convert: F) -> Converting<F, R::Error> {
+        Converting::new(convert)
     }
 }
 
@@ -51,14 +52,20 @@ impl<F> Future for Cancellation<F> {
     }
 }
 
-impl<F, E> Classifier<F, E> {
+impl<F, E> Classifying<F, E> {
     pub fn call(&mut self, error: &E) -> Failure {
-        (self.1)(&self.0, error)
+        self.classify(error)
     }
 }
 
-impl<F, E> Observer<F, E> {
+impl<F, E> Observing<F, E> {
     pub fn call(&mut self, error: &E, retry: &Retry) {
-        (self.1)(&mut self.0, error, retry);
+        self.on_retry(error, retry);
+    }
+}
+
+impl<F, E> Converting<F, E> {
+    pub fn call(&mut self, error: KsefApiError) -> E {
+        self.convert(error)
     }
 }

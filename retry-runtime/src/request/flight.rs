@@ -181,8 +181,7 @@ impl Flight {
             // If the call is running its body again for this request, it has a real error to give.
             let call =
                 scopes.innermost_call().filter(|call| call.record().lock().counts.sends == 0);
-            let Some((call, last)) = call.and_then(|call| Some((call, call.last_error()?.clone())))
-            else {
+            let Some((call, last)) = call.and_then(|call| Some((call, call.last_error()?))) else {
                 return error;
             };
             call.record().lock().gave_up = Some(outcome);
@@ -197,7 +196,7 @@ impl Flight {
         let attempts = scopes.governing().map(|scope| Enclosing {
             plan: scope.plan,
             holds_this_write: self.mark.is_write_in(scope),
-            has_progress: scope.record().lock().counts.shows_progress(self.mark.counts().running),
+            has_progress: scope.record().lock().shows_progress(self.mark.counts().running),
         });
         let must = self.retried_in.is_some() || (self.is_always_in_place && can_go_again);
         decide::retrier(failure, must, attempts)
@@ -212,7 +211,7 @@ impl Flight {
         }
         if let Some(call) = scopes.governing().nth(depth) {
             self.borrow_plan(call, failure);
-            self.retried_in = Some(call.record().clone());
+            self.retried_in = Some(call.record());
         }
     }
 

@@ -81,10 +81,9 @@ struct Sender<'a> {
 impl<'a> Sender<'a> {
     fn new<T: Transport>(request: &T::Request, target: Target, options: Options<'a>) -> Self {
         let Options { reading, plan, mut controls, tokens, hooks } = options;
-        let (head, has_adapter, is_always_in_place) =
-            (T::head(request), plan.is_some(), reading == Reading::Ahead);
+        let (has_adapter, is_always_in_place) = (plan.is_some(), reading == Reading::Ahead);
         let (call, inherited) = scope::with(|scopes| {
-            target::inherit_limiters(&scopes, &head, &mut controls);
+            target::inherit_limiters(&scopes, || T::head(request), &mut controls);
             let call = scopes.innermost_call().map(|call| call.plan.name);
             (call, Timer::inherited(&scopes, is_always_in_place))
         });
@@ -94,7 +93,7 @@ impl<'a> Sender<'a> {
         });
         let timer = match inherited {
             Some(timer) => timer,
-            None if has_adapter => Timer::of_adapter(plan.policy.attempt_timeout(), &head),
+            None if has_adapter => Timer::of_adapter(plan.policy.attempt_timeout(), &target),
             None => Timer::none(),
         };
         let flight = Flight::new(plan, controls, &target, is_always_in_place);
@@ -140,12 +139,12 @@ impl<'a> Sender<'a> {
         token: Option<&Bearer>,
     ) -> (Result<Received<T::Body>, Failed<T>>, bool) {
         let Self { flight, timer, target, .. } = self;
-        let own_headers = spare.is_none().then(|| T::head(&request).headers.clone());
+        let own_headers = spare.is_none().then(|| T::headers(&request).clone());
         let token = token.map(|token| &token.header);
         if let Some(token) = token {
             T::headers_mut(&mut request).insert(AUTHORIZATION, token.clone());
         }
-        let headers = own_headers.as_ref().or(spare.map(|spare| T::head(spare).headers));
+        let headers = own_headers.as_ref().or(spare.map(T::headers));
         let secrets = || Secrets::of(headers.unwrap_or(&HeaderMap::new()), token);
 
         let is_write = target.safety == Safety::Write;

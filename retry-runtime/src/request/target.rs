@@ -12,6 +12,8 @@ pub(crate) struct Target {
     /// Only for a request that is known to be for KSeF.
     pub(crate) route: Option<&'static Route>,
     pub(super) safety: Safety,
+    pub(super) body_len: Option<u64>,
+    pub(super) is_timed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +42,7 @@ impl Target {
         } else {
             Safety::Write
         };
-        Self { route, safety }
+        Self { route, safety, body_len: head.body_len, is_timed: head.is_timed }
     }
 
     /// Applies what the caller says of this one request.
@@ -75,10 +77,14 @@ fn is_blob_upload(head: &Head<'_>) -> bool {
 }
 
 /// Adds the limiters of enclosing calls from which this request has to take a slot.
-pub(super) fn inherit_limiters(scopes: &Scopes<'_>, head: &Head<'_>, controls: &mut Controls) {
+pub(super) fn inherit_limiters<'a>(
+    scopes: &Scopes<'_>,
+    head: impl Fn() -> Head<'a>,
+    controls: &mut Controls,
+) {
     for scope in scopes.governing() {
         for limiter in scope.limiters() {
-            if is_needed(limiter, scope, head) {
+            if is_needed(limiter, scope, &head()) {
                 controls.gates_mut().add_limiter(limiter.clone());
             }
         }
@@ -88,7 +94,8 @@ pub(super) fn inherit_limiters(scopes: &Scopes<'_>, head: &Head<'_>, controls: &
 fn is_needed(limiter: &Limiter, scope: &Scope<'_>, head: &Head<'_>) -> bool {
     let address = &head.address;
     let Some(counter) = limiter.counter() else {
-        let mut entries = scope.record().lock();
+        let record = scope.record();
+        let mut entries = record.lock();
         let (host, port) =
             entries.first_host.get_or_insert_with(|| (address.host.into(), address.port));
         return host.eq_ignore_ascii_case(address.host) && *port == address.port;

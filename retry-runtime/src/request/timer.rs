@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::transport::Head;
+use super::target::Target;
 use crate::alarm::Alarm;
 use crate::call::Record;
 use crate::call::scope::Scopes;
@@ -43,17 +43,17 @@ impl Timer {
         let timed =
             scopes.governing().filter_map(|it| Some((it.plan.policy.attempt_timeout()?, it)));
         let (allowed, scope) = timed.min_by_key(|&(allowed, _)| allowed)?;
-        let attempt = (!is_always_in_place).then(|| scope.record().clone());
+        let attempt = (!is_always_in_place).then(|| scope.record());
         Some(Self::new(Limit::Whole { allowed, attempt }))
     }
 
     /// An adapter's timer, for when no call has a timeout.
-    pub(super) fn of_adapter(attempt_timeout: Option<Duration>, head: &Head<'_>) -> Self {
+    pub(super) fn of_adapter(attempt_timeout: Option<Duration>, target: &Target) -> Self {
         Self::new(match attempt_timeout {
             Some(allowed) => Limit::Whole { allowed, attempt: None },
-            None if head.is_timed => Limit::None,
+            None if target.is_timed => Limit::None,
             None => {
-                let seconds = head.body_len.unwrap_or(0) / SLOWEST_UPLOAD;
+                let seconds = target.body_len.unwrap_or(0) / SLOWEST_UPLOAD;
                 Limit::Silence(Duration::from_secs(seconds.min(u32::MAX.into())))
             }
         })

@@ -13,6 +13,8 @@ pub(crate) trait Transport {
 
     fn head(request: &Self::Request) -> Head<'_>;
 
+    fn headers(request: &Self::Request) -> &HeaderMap;
+
     fn headers_mut(request: &mut Self::Request) -> &mut HeaderMap;
 
     /// The same request byte for byte, unless its body is a stream.

@@ -66,6 +66,25 @@ impl Fault {
         )
     }
 
+    /// An error of Azure's storage, with this status and code.
+    pub fn storage(status: u16, code: &str, message: &str) -> Self {
+        let id = "3b1c2d4e-601e-0042-7a10-5c6d7e000000";
+        let headers = [
+            ("content-type", "application/xml"),
+            ("x-ms-error-code", code),
+            ("x-ms-request-id", id),
+        ];
+        let body = format!(
+            "\u{feff}<?xml version=\"1.0\" encoding=\"utf-8\"?><Error><Code>{code}</Code>\
+             <Message>{message}\nRequestId:{id}\nTime:2026-10-01T10:00:00.0000000Z</Message></Error>"
+        );
+        Self::Reply(
+            status,
+            headers.map(|(name, value)| (name.into(), value.into())).into(),
+            body.into(),
+        )
+    }
+
     /// An error makes hyper drop the connection.
     pub(crate) async fn answer(self) -> io::Result<Response> {
         let chunk = |bytes: &'static [u8]| io::Result::Ok(Bytes::from_static(bytes));

@@ -5,6 +5,7 @@
 
 #![allow(clippy::missing_panics_doc, clippy::must_use_candidate)]
 
+mod batch;
 mod fault;
 mod routes;
 mod server;
@@ -13,6 +14,8 @@ mod windows;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use axum::body::Bytes;
+use axum::http::HeaderMap;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::net::TcpListener;
@@ -28,7 +31,7 @@ pub const REFRESH_TOKEN: &str = "stand-in-refresh-token";
 pub struct StandIn {
     url: String,
     state: Shared,
-    server: AbortHandle,
+    servers: [AbortHandle; 2],
 }
 
 /// A request that arrived.
@@ -38,6 +41,10 @@ pub struct Seen {
     pub target: String,
     /// The fault that it met.
     pub fault: Option<Fault>,
+    /// The headers.
+    pub headers: HeaderMap,
+    /// The body.
+    pub body: Bytes,
     /// Whether it broke a limit, and got a 429 for that.
     pub over_limit: bool,
 }
@@ -49,6 +56,7 @@ struct State {
     seen: Vec<Seen>,
     windows: HashMap<&'static str, Windows>,
     ksef: routes::Ksef,
+    batches: batch::Batches,
 }
 
 #[derive(Clone, Default)]
@@ -72,11 +80,16 @@ impl StandIn {
 
     /// Starts a server with no limits.
     pub async fn unlimited() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free loopback port");
-        let url = format!("http://{}/v2", listener.local_addr().expect("a bound socket"));
         let state = Shared::default();
-        let server = tokio::spawn(server::serve(listener, state.clone())).abort_handle();
-        Self { url, state, server }
+        let start = async |router| {
+            let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free loopback port");
+            let origin = format!("http://{}", listener.local_addr().expect("a bound socket"));
+            (origin, tokio::spawn(server::serve(listener, router, state.clone())).abort_handle())
+        };
+        let (api, api_server) = start(routes::router(state.clone())).await;
+        let (storage, storage_server) = start(batch::storage(state.clone())).await;
+        state.lock().batches.storage_url = format!("{storage}/storage/blobs");
+        Self { url: format!("{api}/v2"), state, servers: [api_server, storage_server] }
     }
 
     /// The base URL, which ends in `/v2`.
@@ -133,6 +146,16 @@ impl StandIn {
         self.state.lock().ksef.times_received(hash)
     }
 
+    /// How many batches have been closed with all their parts, and so submitted.
+    pub fn submitted_batches(&self) -> usize {
+        self.state.lock().batches.submitted()
+    }
+
+    /// The base URL of the storage that takes batch parts, which has a port of its own.
+    pub fn storage_url(&self) -> String {
+        self.state.lock().batches.storage_url.clone()
+    }
+
     /// How many sessions have been opened and not closed.
     pub fn open_sessions(&self) -> usize {
         self.state.lock().ksef.open_sessions()
@@ -141,6 +164,6 @@ impl StandIn {
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        self.server.abort();
+        self.servers.iter().for_each(AbortHandle::abort);
     }
 }

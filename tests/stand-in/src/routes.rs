@@ -10,14 +10,16 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use crate::{Fault, REFRESH_TOKEN, Shared};
+use crate::{Fault, REFRESH_TOKEN, Shared, batch};
 
 const NIP: &str = "5213456784";
 const DATE: &str = "2026-10-01T10:00:00+00:00";
 const MOST_RECORDS: usize = 10_000;
 
-pub(crate) const DEFAULT_LIMITS: [(&str, [i64; 3]); 9] = [
+pub(crate) const DEFAULT_LIMITS: [(&str, [i64; 3]); 11] = [
     ("anonymous", [60, -1, -1]),
+    ("batchSession", [10, 20, 60]),
+    ("batchSessionClose", [20, 40, 120]),
     ("invoiceDownload", [8, 16, 64]),
     ("invoiceMetadata", [8, 16, 20]),
     ("invoiceSend", [10, 30, 180]),
@@ -34,11 +36,14 @@ pub(crate) fn group_of(target: &str) -> &'static str {
         ["auth", ..] => "anonymous",
         ["invoices", "ksef", _] => "invoiceDownload",
         ["invoices", "query", "metadata"] => "invoiceMetadata",
+        ["sessions", "batch"] => "batchSession",
+        ["sessions", "batch", _, "close"] => "batchSessionClose",
         ["sessions", "online"] => "onlineSession",
         ["sessions", "online", _, "close"] => "onlineSessionClose",
         ["sessions", "online", _, "invoices"] => "invoiceSend",
         ["sessions", _, "invoices"] => "sessionInvoiceList",
         ["sessions", _, "invoices", _] => "invoiceStatus",
+        ["blobs", ..] => "storage",
         _ => "other",
     }
 }
@@ -113,6 +118,8 @@ pub(crate) fn router(state: Shared) -> Router {
         .route("/sessions/online", post(open_session))
         .route("/sessions/online/{session}/invoices", post(send_invoice))
         .route("/sessions/online/{session}/close", post(close_session))
+        .route("/sessions/batch", post(batch::open))
+        .route("/sessions/batch/{session}/close", post(batch::close))
         .route("/sessions/{session}/invoices", get(session_invoices))
         .route("/sessions/{session}/invoices/{invoice}", get(invoice_status))
         .route("/auth/token/refresh", post(refresh_token))
@@ -136,7 +143,7 @@ async fn authorise(State(state): State<Shared>, request: Request, next: Next) ->
         .into_response()
 }
 
-async fn bad_request(code: u32, description: &str) -> Response {
+pub(crate) async fn bad_request(code: u32, description: &str) -> Response {
     Fault::exception(400, code, description).answer().await.expect("a valid response")
 }
 

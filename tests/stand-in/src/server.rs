@@ -3,7 +3,8 @@
 use std::io;
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, Bytes, to_bytes};
+use axum::http::request::Parts;
 use axum::response::Response;
 use hyper::Request;
 use hyper::body::Incoming;
@@ -18,8 +19,7 @@ use tower::ServiceExt;
 
 use crate::{Fault, Seen, Shared, State, routes};
 
-pub(crate) async fn serve(listener: TcpListener, state: Shared) {
-    let router = routes::router(state.clone());
+pub(crate) async fn serve(listener: TcpListener, router: Router, state: Shared) {
     let mut connections = JoinSet::new();
     while let Ok((socket, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
@@ -35,9 +35,8 @@ pub(crate) async fn serve(listener: TcpListener, state: Shared) {
 async fn handle(request: Request<Incoming>, router: Router, state: Shared) -> io::Result<Response> {
     let (head, body) = request.into_parts();
     let body = to_bytes(Body::new(body), usize::MAX).await.map_err(io::Error::other)?;
+    let fault = state.lock().receive(&head, body.clone());
     let request = Request::from_parts(head, Body::from(body));
-
-    let fault = state.lock().receive(&request.uri().to_string());
     match fault {
         None => Ok(router.oneshot(request).await.unwrap_or_else(|never| match never {})),
         Some(Fault::After(fault)) => {
@@ -49,7 +48,8 @@ async fn handle(request: Request<Incoming>, router: Router, state: Shared) -> io
 }
 
 impl State {
-    fn receive(&mut self, target: &str) -> Option<Fault> {
+    fn receive(&mut self, head: &Parts, body: Bytes) -> Option<Fault> {
+        let target = &head.uri.to_string();
         let windows = self.windows.get_mut(routes::group_of(target));
         let wait = windows.and_then(|windows| windows.arrive().err());
         let fault = match wait {
@@ -59,6 +59,8 @@ impl State {
         self.seen.push(Seen {
             target: target.to_owned(),
             fault: fault.clone(),
+            headers: head.headers.clone(),
+            body,
             over_limit: wait.is_some(),
         });
         fault

@@ -58,6 +58,10 @@ impl<X: Execute> Transport for Reqwest<X> {
         }
     }
 
+    fn headers(request: &Request) -> &HeaderMap {
+        request.headers()
+    }
+
     fn headers_mut(request: &mut Request) -> &mut HeaderMap {
         request.headers_mut()
     }
