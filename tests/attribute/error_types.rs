@@ -194,3 +194,39 @@ async fn a_classify_written_by_hand_keeps_the_history_too() {
     let error = outer(async || inner(&flaky, &step).await).await.unwrap_err();
     assert_eq!((flaky.attempts(), error.1.attempts()), (3, 3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn into_error_lets_another_crates_error_have_a_timeout() {
+    #[ksef_retry(attempt_timeout_ms = 500, classify = |_| Failure::permanent(), into_error = |error| format!("{name}: {}", error.attempts()))]
+    async fn hang(name: &str) -> Result<(), String> {
+        std::future::pending().await
+    }
+    assert_eq!(hang("a").await.unwrap_err(), "a: 3");
+
+    let policy = RetryPolicy::builder().attempt_timeout_ms(500).build().unwrap();
+    let call = with_http_retry(std::future::pending::<Result<(), ErrorKind>>, policy);
+    let call = call.classify(|_| Failure::permanent()).into_error(|error| error.kind());
+    assert_eq!(call.await, Err(ErrorKind::Timeout));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_io_error_needs_no_conversion_and_keeps_what_it_wraps() {
+    #[ksef_retry(attempt_timeout_ms = 500)]
+    async fn hang(flaky: &Flaky) -> io::Result<()> {
+        flaky.hit()?;
+        std::future::pending().await
+    }
+    #[ksef_retry]
+    async fn outer(flaky: &Flaky) -> io::Result<()> {
+        hang(flaky).await
+    }
+    let flaky = Flaky::failing(1);
+    let error = outer(&flaky).await.unwrap_err();
+    assert_eq!((error.kind(), flaky.attempts()), (io::ErrorKind::TimedOut, 3));
+    assert_eq!(error.downcast::<KsefApiError>().unwrap().attempts(), 3);
+
+    let flaky = Flaky::failing(2);
+    with_http_retry(|| async { io::Result::Ok(flaky.hit()?) }, RetryPolicy::default())
+        .await
+        .unwrap();
+}

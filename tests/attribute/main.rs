@@ -4,7 +4,9 @@
 #![allow(clippy::many_single_char_names, clippy::type_complexity)]
 
 mod arguments;
+mod copies;
 mod error_types;
+mod generic_arguments;
 mod methods;
 mod options;
 mod shapes;

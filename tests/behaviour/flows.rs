@@ -213,12 +213,21 @@ async fn a_function_that_takes_a_mut_is_not_run_again_after_two_requests() {
         }
         Err(status(503))
     }
+    #[ksef_retry(base_delay_ms = 1, carry_over = [runs])]
+    async fn carried_over(api: &Api, runs: &mut u32) -> Result {
+        *runs += 1;
+        api.read().await.and(api.read().await).and(Err(status(503)))
+    }
     let api = Api::start().await;
     for (reads, expected) in [(1, 3), (2, 1)] {
         let mut runs = 0;
         then_flaky(&api, reads, &mut runs).await.unwrap_err();
         assert_eq!(runs, expected);
     }
+    let mut runs = 0;
+    carried_over(&api, &mut runs).await.unwrap_err();
+    assert_eq!(runs, 3);
+
     let flaky = Flaky::failing(1);
     retried(async || api.read().await.and(api.read().await).and(flaky.hit())).await.unwrap();
 }

@@ -8,11 +8,11 @@ use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Expr, Result, Signature, Stmt, Type};
 
-use super::arguments::{self, Statements};
 use super::function::{Body, Function, with_body};
 use super::options::{Given, Kind, Lifespan, Options};
 use super::receiver::RenameSelf;
-use super::{output, plan, validate};
+use super::statements::Statements;
+use super::{arguments, output, plan, validate};
 use crate::tokens::{generated_at, local, private_module, relocated};
 
 pub fn wrap_body(function: &mut Function, mut options: Options) -> Result<()> {
@@ -23,22 +23,32 @@ pub fn wrap_body(function: &mut Function, mut options: Options) -> Result<()> {
     }
     with_body(&mut function.sig, &mut function.block, |sig, mut body| {
         validate::output(&body.output)?;
-        let retry_loop = retry_loop(&options, sig, &mut body);
+        let retry_loop = retry_loop(&options, sig, &mut body)?;
         body.block.stmts = vec![Stmt::Expr(Expr::Verbatim(retry_loop), None)];
         Ok(())
     })
 }
 
-fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> TokenStream {
+fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Result<TokenStream> {
     let private = &private_module(options.krate());
     let [call, ending, result, cancel] = ["call", "ending", "result", "cancel"].map(local);
 
-    let Statements { before_loop, before_attempt, in_attempt, after_attempt, before_retry } =
-        arguments::prepare(sig, body, options, private);
+    let statements = arguments::prepare(sig, body, options, private)?;
+    let Statements {
+        before_loop,
+        before_attempt,
+        in_attempt,
+        after_attempt,
+        before_retry,
+        leaves_changes,
+        ..
+    } = &statements;
 
     let output = output::inferred(&body.output);
     // The first `return` fixes the block's type, so that coercions and type errors are the body's.
-    let prelude = quote!(if false { return #private::never::<#output>(); } #in_attempt);
+    let fix_type = quote!(if false { return #private::never::<#output>(); });
+    let mutability_check = statements.mutability_check(body.block, &fix_type);
+    let prelude = quote!(#fix_type #in_attempt #mutability_check);
     let after_items =
         body.block.stmts.iter().take_while(|stmt| matches!(stmt, Stmt::Item(_))).count();
     body.block.stmts.insert(after_items, Stmt::Expr(Expr::Verbatim(prelude), None));
@@ -46,7 +56,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
     let block = quote_spanned!(generated_at(block.brace_token.span.open())=> async #block);
 
     let failing = output::with_known_value(&body.output);
-    let plan = plan::expand(options, sig, private);
+    let plan = plan::expand(options, sig, *leaves_changes, private);
     let values = options.0.iter().filter(|given| given.spec.kind == Kind::Value);
     let evaluations = values.map(|given| evaluate(given, &failing, private));
     let hooks = hooks(options, &failing, private);
@@ -57,7 +67,10 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
             Some(_) => quote!(#cancel.as_mut()),
             None => quote!(::core::future::pending::<()>()),
         };
-        let convert = about_output("convert", &failing, private);
+        let convert = match given_hook(options, "into_error", &failing, private) {
+            Some(hook) => quote!(|#result| #hook.call(#result)),
+            None => about_output("convert", &failing, private),
+        };
         // The next attempt begins with the wait, where it can be cancelled.
         (
             quote!(#private::controlled(#plan) #own_plan),
@@ -75,22 +88,25 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> To
     };
     let settle = quote_spanned!(generated_at(body.output.span())=> call.settle::<#output>(#ending, #convert #hooks));
     // The inner block ends before the wait, so that no result or error is held across it.
-    quote! {
+    let once = quote! {{
+        let #ending = { #before_attempt #call.#attempt.await };
+        #after_attempt
+        if let ::core::option::Option::Some(#result) = #settle {
+            break #result;
+        }
+    }};
+    // A loop that is seen not to repeat lets the body move whatever it likes.
+    let again = if options.is_single_attempt() {
+        quote!(break #private::never();)
+    } else {
+        quote!(#wait #before_retry)
+    };
+    Ok(quote! {
         #before_loop
         let mut #call = #start;
         #(#evaluations)*
-        loop {
-            {
-                let #ending = { #before_attempt #call.#attempt.await };
-                #after_attempt
-                if let ::core::option::Option::Some(#result) = #settle {
-                    break #result;
-                }
-            }
-            #wait
-            #before_retry
-        }
-    }
+        loop { #once #again }
+    })
 }
 
 /// The statement that evaluates an option, once a call.
@@ -103,7 +119,7 @@ fn evaluate(
     let (call, variable, method) = (local("call"), local(spec.name), Ident::new(spec.name, span));
     match spec.name {
         _ if given.lifespan() == Some(Lifespan::Remade) => TokenStream::new(),
-        "classify" | "on_retry" => {
+        "classify" | "on_retry" | "into_error" => {
             let hook = hook(given, output, private);
             quote!(let mut #variable = #hook;)
         }
@@ -120,16 +136,23 @@ fn hook(Given { name, value, .. }: &Given, output: &Type, private: &TokenStream)
     quote_spanned!(span=> #private::Hooks::<#output>::#name(#value))
 }
 
+/// An expression for the hook of this name, if it is given.
+fn given_hook(
+    options: &Options,
+    name: &str,
+    output: &Type,
+    private: &TokenStream,
+) -> Option<TokenStream> {
+    let given = options.get(name)?;
+    let is_remade = given.lifespan() == Some(Lifespan::Remade);
+    Some(if is_remade { hook(given, output, private) } else { local(name).into_token_stream() })
+}
+
 /// The `classify` and `on_retry` arguments of `settle`.
 fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream {
     let [error, retry] = ["error", "retry"].map(local);
-    let given = |name| {
-        let given = options.get(name)?;
-        let is_remade = given.lifespan() == Some(Lifespan::Remade);
-        Some(if is_remade { hook(given, output, private) } else { local(name).into_token_stream() })
-    };
     let informed = |verdict, probe| quote!(|#error| #private::inform(#verdict(#error), #private::#probe(#error).failure()));
-    let classify = match given("classify") {
+    let classify = match given_hook(options, "classify", output, private) {
         Some(classify) => informed(quote!(#classify.call), local("known")),
         // The usual case, which compiles faster without a closure.
         None if output::fails_with_ksef_api_error(output) => {
@@ -138,7 +161,7 @@ fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream
         // A `Classify` written by hand may not mention the `KsefApiError` inside.
         None => informed(about_output("classify", output, private), local("sources")),
     };
-    let on_retry = match given("on_retry") {
+    let on_retry = match given_hook(options, "on_retry", output, private) {
         Some(on_retry) => quote!(|#error, #retry| #on_retry.call(#error, #retry)),
         None => quote!(#private::ignore),
     };

@@ -1,6 +1,6 @@
 //! The uses of arguments inside macro calls, whose input need not be Rust expressions.
 
-use proc_macro2::{Delimiter, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::punctuated::Punctuated;
 use syn::{Expr, Lit, Macro, Token};
@@ -72,9 +72,12 @@ impl Scan {
             let (before, after) = (&tokens[..at], &tokens[at + 1..]);
             is_after_move |= matches!(token, TokenTree::Ident(ident) if ident == "move");
             self.scoped(is_after_move, |scan| match token {
-                TokenTree::Ident(ident) if !is_member(before) => {
-                    scan.note(ident, access(before, after, borrows_bare));
-                }
+                TokenTree::Ident(ident) if !is_member(before) => match method_call(&tokens[at..]) {
+                    Some((place, method, has_arguments)) => {
+                        scan.note_method(ident, place, method, has_arguments)
+                    }
+                    None => scan.note(ident, access(before, after, borrows_bare)),
+                },
                 TokenTree::Literal(literal) => scan.format_string(&literal.to_string()),
                 TokenTree::Group(group) => {
                     let borrows_bare = match before {
@@ -102,6 +105,26 @@ impl Scan {
         for name in captured {
             self.note(&name, Access::Borrow);
         }
+    }
+}
+
+/// The receiver and the method, if the tokens begin as `name.field.method(`.
+fn method_call(tokens: &[TokenTree]) -> Option<(TokenStream, &Ident, bool)> {
+    let dots = tokens[1..]
+        .chunks(2)
+        .take_while(|pair| matches!(pair, [dot, TokenTree::Ident(_) | TokenTree::Literal(_)] if is_punct(Some(dot), ".")));
+    let end = dots.count() * 2;
+    match tokens.get(end..end + 2).filter(|_| end > 0)? {
+        [TokenTree::Ident(method), TokenTree::Group(arguments)]
+            if arguments.delimiter() == Delimiter::Parenthesis =>
+        {
+            Some((
+                tokens[..end - 1].iter().cloned().collect(),
+                method,
+                !arguments.stream().is_empty(),
+            ))
+        }
+        _ => None,
     }
 }
 

@@ -1,14 +1,18 @@
 //! `#[ksef_retry]`: parse, validate, expand.
 
 mod arguments;
+mod borrowed_result;
+mod bounds;
 mod expand;
 mod function;
 mod macros;
+mod methods;
 mod options;
 mod output;
 mod parameters;
 mod plan;
 mod receiver;
+mod statements;
 mod usage;
 mod validate;
 

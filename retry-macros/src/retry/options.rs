@@ -1,10 +1,12 @@
 //! Parses the attribute's options. Each keeps its tokens, so that an error can underline them.
 
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Ident, Path, Result, Token, parse_quote_spanned};
+use syn::{Error, Expr, ExprLit, Ident, Lit, Path, Result, Token, parse_quote_spanned};
 
+use super::parameters::Parameter;
 use crate::tokens::generated_at;
 
 /// What an option takes.
@@ -18,6 +20,8 @@ pub enum Kind {
     /// An expression that is evaluated at run time.
     Value,
     Crate,
+    /// A list of the function's arguments.
+    Arguments,
 }
 
 pub struct Spec {
@@ -52,10 +56,12 @@ const SPECS: &[Spec] = &[
     spec("retry_codes", Kind::Codes, None, "[21165]"),
     spec("classify", Kind::Value, None, "|error| Failure::transient()"),
     spec("on_retry", Kind::Value, None, "|error, retry| eprintln!(\"{error}\")"),
+    spec("into_error", Kind::Value, None, "|error| MyError::Other(error.to_string())"),
     spec("cancel", Kind::Value, None, "token.cancelled()"),
     spec("limit", Kind::Value, None, "self.limiter"),
     spec("breaker", Kind::Value, None, "self.breaker"),
     spec("name", Kind::Text, None, "\"download\""),
+    spec("carry_over", Kind::Arguments, None, "[reader]"),
     spec("crate", Kind::Crate, None, "::my_crate::retry"),
 ];
 
@@ -84,10 +90,42 @@ impl Options {
         }
     }
 
+    /// Whether it says `max_attempts = 1` in so many words.
+    pub fn is_single_attempt(&self) -> bool {
+        matches!(self.value("max_attempts").map(peel), Some(Expr::Lit(ExprLit { lit: Lit::Int(it), .. })) if it.base10_digits() == "1")
+    }
+
+    /// For each parameter, whether `carry_over` names it.
+    pub fn carried_over(&self, parameters: &[Parameter]) -> Result<Vec<bool>> {
+        let mut carried = vec![false; parameters.len()];
+        let Some(Expr::Array(list)) = self.value("carry_over").map(peel) else {
+            return Ok(carried);
+        };
+        for named in &list.elems {
+            let text = peel(named).to_token_stream().to_string();
+            let Some(at) = parameters.iter().position(|parameter| parameter.written_name() == text)
+            else {
+                let message = format!(
+                    "`carry_over` lists whole arguments by name, and this function has no `{text}`"
+                );
+                return Err(Error::new_spanned(named, message));
+            };
+            carried[at] = true;
+        }
+        Ok(carried)
+    }
+
     /// Whether the library may have to hold the call back or cut it off.
     pub fn need_controls(&self) -> bool {
-        let controls =
-            ["deadline_ms", "attempt_timeout_ms", "cancel", "limit", "breaker", "policy"];
+        let controls = [
+            "deadline_ms",
+            "attempt_timeout_ms",
+            "cancel",
+            "limit",
+            "breaker",
+            "policy",
+            "into_error",
+        ];
         controls.iter().any(|name| self.get(name).is_some())
     }
 }
@@ -106,10 +144,12 @@ pub enum Lifespan {
 impl Given {
     pub fn lifespan(&self) -> Option<Lifespan> {
         match (self.spec.name, peel(&self.value)) {
-            ("classify" | "on_retry", Expr::Closure(closure)) if closure.capture.is_none() => {
+            ("classify" | "on_retry" | "into_error", Expr::Closure(closure))
+                if closure.capture.is_none() =>
+            {
                 Some(Lifespan::Remade)
             }
-            ("classify" | "on_retry" | "cancel", _) => Some(Lifespan::Kept),
+            ("classify" | "on_retry" | "into_error" | "cancel", _) => Some(Lifespan::Kept),
             _ => (self.spec.kind == Kind::Value).then_some(Lifespan::Copied),
         }
     }
@@ -170,7 +210,9 @@ fn field_as_closure(spec: &Spec, value: Expr) -> Expr {
     };
     let span = generated_at(value.span());
     match (spec.name, place) {
-        ("classify", Expr::Field(field)) => parse_quote_spanned!(span=> |error| (#field)(error)),
+        ("classify" | "into_error", Expr::Field(field)) => {
+            parse_quote_spanned!(span=> |error| (#field)(error))
+        }
         ("on_retry", Expr::Field(field)) => {
             parse_quote_spanned!(span=> |error, retry| (#field)(error, retry))
         }

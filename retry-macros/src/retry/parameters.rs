@@ -4,15 +4,22 @@ use proc_macro2::TokenTree;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, FnArg, Ident, Lifetime, Local, Pat, ReceiverKind, Signature, Token, Type};
 
+use super::bounds::{self, Generic};
 use super::function::Body;
 use super::usage::bindings;
 use crate::tokens::{flatten, free_idents, is_punct};
 
+#[derive(Clone)]
 pub struct Parameter {
     pub name: Ident,
     pub cfgs: Vec<Attribute>,
     pub declared_mut: Option<Token![mut]>,
     pub kind: Kind,
+    pub generic: Option<Generic>,
+    /// It is a `&mut` or has one in it, as `Option<&mut T>` does.
+    pub holds_unique_borrow: bool,
+    pub is_optional: bool,
+    pub is_file: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,17 +40,24 @@ pub enum Kind {
 }
 
 /// Whether the function's result can borrow from an argument.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Borrows {
     No,
     /// Through `impl Trait`, or a `Cow` with its lifetime left out.
     Perhaps,
     Yes,
+    /// The result is a `&mut` itself.
+    Uniquely,
 }
 
 const PLAINLY_OWNED: Kind = Kind::Owned { has_lifetime: false, wraps_unique: false };
 
 impl Parameter {
+    /// `#[async_trait]` has renamed `self`.
+    pub fn written_name(&self) -> String {
+        if self.name == "__self" { "self".to_owned() } else { self.name.to_string() }
+    }
+
     pub fn is_owned(&self) -> bool {
         matches!(self.kind, Kind::Owned { .. } | Kind::Matched)
     }
@@ -55,7 +69,15 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
     let output = flatten(&body.output);
     let mut parameters = Vec::new();
 
-    for input in &mut sig.inputs {
+    let in_body = |name: &Ident| free_idents(&*body.block).contains(name);
+    let generic = |input: &FnArg| match input {
+        FnArg::Typed(typed) => bounds::of(&typed.ty, sig, in_body),
+        FnArg::Receiver(_) => None,
+    };
+    let generics: Vec<_> = sig.inputs.iter().map(generic).collect();
+
+    for (input, generic) in sig.inputs.iter_mut().zip(generics) {
+        let holds_unique_borrow = holds_unique_borrow(input);
         match input {
             FnArg::Receiver(receiver) => {
                 let kind = match &receiver.kind {
@@ -72,7 +94,16 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
                     bindings(pat, |it| (name, declared_mut) = (it.ident.clone(), it.mutability));
                 }
                 let declared_mut = declared_mut.filter(|_| !borrows_self);
-                parameters.push(Parameter { name, cfgs: Vec::new(), declared_mut, kind });
+                parameters.push(Parameter {
+                    name,
+                    cfgs: Vec::new(),
+                    declared_mut,
+                    kind,
+                    generic,
+                    holds_unique_borrow,
+                    is_optional: false,
+                    is_file: false,
+                });
             }
             FnArg::Typed(typed) => {
                 let rebinding = match &*typed.pat {
@@ -91,6 +122,9 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
                     .filter(|attr| attr.path().is_ident("cfg"))
                     .cloned()
                     .collect();
+                let names = flatten(&typed.ty);
+                let is_named = |token: Option<&TokenTree>, name| matches!(token, Some(TokenTree::Ident(it)) if it == name);
+                let generic = generic.filter(|_| matches!(pat, Pat::Ident(_)));
                 bindings(pat, |binding| {
                     let (kind, declared_mut) = match binding.by_ref {
                         Some(_) => (Kind::Matched, None),
@@ -101,6 +135,10 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
                         cfgs: cfgs.clone(),
                         declared_mut,
                         kind,
+                        generic: generic.clone(),
+                        holds_unique_borrow,
+                        is_optional: is_named(names.first(), "Option"),
+                        is_file: is_named(names.last(), "File"),
                     });
                 });
             }
@@ -117,8 +155,7 @@ fn rebinding_of<'a>(name: &Ident, rebindings: &'a mut [&mut Local]) -> Option<&'
     rebindings.iter_mut().find(|local| takes_it(local)).map(|local| &mut local.pat)
 }
 
-/// Whether the parameter is a `&mut` or has one in it, as `Option<&mut T>` does.
-pub fn holds_unique_borrow(input: &FnArg) -> bool {
+fn holds_unique_borrow(input: &FnArg) -> bool {
     struct Finder(bool);
 
     impl VisitMut for Finder {
@@ -171,12 +208,14 @@ fn kind_of(ty: &Type, output: &[TokenTree], takes_elided: bool) -> Kind {
                     && is_punct(flatten(&last.arguments).get(1), "&")
                     && free_idents(&last.arguments).iter().any(|ident| ident == "mut")
             }));
-            Kind::Owned { has_lifetime: has_punct(ty, "'"), wraps_unique }
+            Kind::Owned { has_lifetime: has_punct(ty, "'&"), wraps_unique }
         }
     }
 }
 
 fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool) -> Kind {
+    let has_callback =
+        output.iter().any(|token| matches!(&*token.to_string(), "fn" | "Fn" | "FnMut" | "FnOnce"));
     let mut result_borrows = Borrows::No;
     for (at, token) in output.iter().enumerate() {
         let next = output.get(at + 1).map(ToString::to_string).unwrap_or_default();
@@ -189,7 +228,12 @@ fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool)
             ("impl", _) => Borrows::Perhaps,
             _ => continue,
         };
-        if result_borrows != Borrows::Yes {
+        let is_mut = |at: usize| output.get(at).is_some_and(|token| token.to_string() == "mut");
+        let is_unique = found == Borrows::Yes
+            && !has_callback
+            && (is_mut(at + 1) || (is_punct(Some(token), "'") && is_mut(at + 2)));
+        let found = if is_unique { Borrows::Uniquely } else { found };
+        if found > result_borrows {
             result_borrows = found;
         }
     }

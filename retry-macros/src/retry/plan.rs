@@ -6,13 +6,17 @@ use syn::spanned::Spanned;
 use syn::{Expr, GenericParam, Signature};
 
 use super::options::{Given, Kind, Options};
-use super::parameters;
 use crate::tokens::{
     flatten, free_idents, generated_at, generated_over, is_member, is_punct, local,
 };
 
 /// An expression of type `&'static Plan`.
-pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> TokenStream {
+pub fn expand(
+    options: &Options,
+    sig: &Signature,
+    leaves_changes: bool,
+    private: &TokenStream,
+) -> TokenStream {
     let [policy, verdict] = ["policy", "verdict"].map(local);
     let timing = || options.0.iter().filter_map(|given| Some((given, given.spec.setting?)));
     let setters = timing().map(|(Given { name, value, .. }, _)| quote!(.#name(#value)));
@@ -38,7 +42,7 @@ pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> Toke
         .map_or_else(|| quote!(&[]), |codes| quote_spanned!(generated_at(codes.span())=> &#codes));
     let idempotent =
         options.value("idempotent").map_or_else(|| quote!(None), |flag| quote!(Some(#flag)));
-    let role = if takes_mut(sig) { quote!(FunctionWithMut) } else { quote!(Function) };
+    let role = if leaves_changes { quote!(FunctionWithMut) } else { quote!(Function) };
     let plan = quote!({
         let #policy = #private::RetryPolicy::builder() #(#setters)*;
         let #verdict = #policy.verdict();
@@ -53,17 +57,15 @@ pub fn expand(options: &Options, sig: &Signature, private: &TokenStream) -> Toke
     });
 
     // `cargo check` evaluates a `const` item but not a `const` block. Only the block sees generics.
-    let mut constants =
-        options.0.iter().filter(|given| !matches!(given.spec.kind, Kind::Value | Kind::Crate));
+    let mut constants = options
+        .0
+        .iter()
+        .filter(|given| !matches!(given.spec.kind, Kind::Value | Kind::Crate | Kind::Arguments));
     if constants.any(|given| may_be_generic(&given.value, sig)) {
         quote!({ #site const #plan })
     } else {
         quote!({ #site const __KSEF_RETRY: &#private::Plan = #plan; __KSEF_RETRY })
     }
-}
-
-fn takes_mut(sig: &Signature) -> bool {
-    sig.inputs.iter().any(parameters::holds_unique_borrow)
 }
 
 fn may_be_generic(value: &Expr, sig: &Signature) -> bool {

@@ -55,6 +55,9 @@ fn form(Given { spec, name, value }: &Given) -> Result<()> {
         Kind::Text if !matches!(literal, None | Some(Lit::Str(_))) => wrong(value, "a string"),
         Kind::Value if literal.is_some() => wrong(value, "an expression, not a literal"),
         Kind::Crate if !matches!(peel(value), Expr::Path(_)) => wrong(value, "a path"),
+        Kind::Arguments if !matches!(peel(value), Expr::Array(_)) => {
+            wrong(value, "a list of arguments in brackets")
+        }
         Kind::Codes => match peel(value) {
             Expr::Array(codes) => {
                 match codes.elems.iter().find(|code| is_bad_number::<u32>(code)) {
@@ -88,7 +91,8 @@ fn is_bad_number<N: TryFrom<u128>>(value: &Expr) -> bool {
 }
 
 fn is_constant(Given { spec, name, value }: &Given, sig: &Signature) -> Result<()> {
-    if matches!(spec.kind, Kind::Value | Kind::Crate) || literal(value).is_some() {
+    if matches!(spec.kind, Kind::Value | Kind::Crate | Kind::Arguments) || literal(value).is_some()
+    {
         return Ok(());
     }
     let parameters = sig.inputs.iter().flat_map(|input| match input {

@@ -20,7 +20,10 @@ pub(crate) fn search_below(outer: &dyn Display, error: &(dyn Error + 'static)) -
     chain(error).enumerate().find_map(|(depth, link)| {
         let own = link.downcast_ref::<Cause>().map(Failure::from);
         own.or_else(|| super::meaning_of(link)).or_else(|| {
-            let mut failure = network_failure(link.downcast_ref()?)?;
+            let io = link.downcast_ref::<io::Error>()?;
+            let wraps_ours =
+                io.get_ref().is_some_and(<dyn Error + Send + Sync>::is::<KsefApiError>);
+            let mut failure = network_failure(io).filter(|_| !wraps_ours)?;
             failure.from_write = !failure.delivery.had_no_effect()
                 && (names_a_write(outer)
                     || chain(error).take(depth).any(|link| names_a_write(&link)));
@@ -120,6 +123,20 @@ impl KsefApiError {
 impl From<io::Error> for KsefApiError {
     fn from(error: io::Error) -> Self {
         convert(&error, &error.classify())
+    }
+}
+
+/// Wraps the error, so that a function that returns `io::Result` can have a timeout or a limiter.
+/// `io::Error::downcast` gives it back.
+impl From<KsefApiError> for io::Error {
+    fn from(error: KsefApiError) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Timeout | ErrorKind::DeadlineExceeded => io::ErrorKind::TimedOut,
+            ErrorKind::Auth => io::ErrorKind::PermissionDenied,
+            ErrorKind::InvalidResponse => io::ErrorKind::InvalidData,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }
 

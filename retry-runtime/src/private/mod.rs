@@ -2,15 +2,18 @@
 
 #![allow(clippy::must_use_candidate, clippy::unnecessary_wraps, clippy::unused_self)]
 
-mod argument;
 mod call;
 mod hooks;
 mod known;
+mod probe;
+mod spare;
+mod ways;
 
-pub use argument::{changed, moved, probe};
 pub use call::{controlled, plain};
 pub use hooks::{Hooks, cancellation};
 pub use known::{classified, inform, known, sources, with_transience};
+pub use probe::{Fallback, only_reads, probe, probe_carried, probe_handle, probe_inside, returned};
+pub use ways::{changed, moved, still_into, still_into_and_debug, used};
 
 pub use crate::call::Fallible;
 pub use crate::clients::recognise;
@@ -25,6 +28,11 @@ use crate::{KsefApiError, Retry};
 
 /// Stands in a branch that is never taken, to give an `async` block its return type.
 pub fn never<T>() -> T {
+    unreachable!()
+}
+
+/// The same, for a value of this one's type.
+pub fn never_like<T>(_: &T) -> T {
     unreachable!()
 }
 
@@ -51,9 +59,10 @@ pub fn ignore<E>(_: &E, _: &Retry) {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot hold the error with which this call may be ended",
-    label = "this error type needs `From<KsefApiError>`",
+    label = "a `KsefApiError` has to be turned into this",
     note = "`deadline_ms`, `attempt_timeout_ms`, `cancel`, `limit`, `breaker` and `policy` can end a call by themselves",
-    note = "implement `From<KsefApiError>` for `{Self}`, or return `KsefApiError`"
+    note = "add the option `into_error = |error| ...`, which turns a `KsefApiError` into `{Self}`",
+    note = "for a type of your own, implementing `From<KsefApiError>` does the same"
 )]
 pub trait FromKsefApiError {
     fn from_ksef(error: KsefApiError) -> Self;

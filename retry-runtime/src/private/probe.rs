@@ -1,0 +1,128 @@
+//! Finds out what can be done with an argument, by its type.
+//!
+//! `probe(&arg).way()` answers by the first layer whose bounds hold: method lookup skips an `impl`
+//! that does not apply, and goes on through `Deref`.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::ways::{Cloned, Copied, Lent, OneShot, Reborrowed, UniqueBorrow, Way};
+
+macro_rules! layers {
+    ($last:ident => $way:ident;) => {
+        pub struct $last<T>(PhantomData<fn(T)>);
+
+        impl<T> $last<T> {
+            pub fn way(&self) -> $way {
+                $way
+            }
+        }
+    };
+    ($layer:ident: $bound:path => $way:ident; $next:ident $($rest:tt)*) => {
+        pub struct $layer<T>(PhantomData<fn(T)>);
+
+        impl<T: $bound> $layer<T> {
+            pub fn way(&self) -> $way {
+                $way
+            }
+        }
+
+        impl<T> Deref for $layer<T> {
+            type Target = $next<T>;
+
+            fn deref(&self) -> &$next<T> {
+                &$next(PhantomData)
+            }
+        }
+
+        layers!($next $($rest)*);
+    };
+}
+
+layers! {
+    IfCopy: Copy => Copied;
+    IfClone: Clone => Cloned;
+    IfRead: std::io::Read => OneShot;
+    IfIterator: Iterator => OneShot;
+    IfStream: futures_core::Stream => OneShot;
+    IfTokioRead: tokio::io::AsyncRead => OneShot;
+    IfFuturesRead: futures_io::AsyncRead => OneShot;
+    IfUniqueBorrow: UniqueBorrow => Reborrowed;
+    Otherwise => Lent;
+}
+
+pub fn probe<T>(_: &T) -> IfCopy<T> {
+    IfCopy(PhantomData)
+}
+
+/// For an `Option<&mut T>`.
+pub fn probe_inside<T>(_: &Option<T>) -> IfCopy<T> {
+    IfCopy(PhantomData)
+}
+
+/// For a `&File`, whose copies all share one position.
+pub fn probe_handle<T>(_: &T) -> IfRead<T> {
+    IfRead(PhantomData)
+}
+
+/// For an argument in `carry_over`.
+pub fn probe_carried<T>(_: &T) -> IfUniqueBorrow<T> {
+    IfUniqueBorrow(PhantomData)
+}
+
+/// What generated code's own method returns. It has the name of a method that the body calls, and
+/// is placed where lookup reaches it only if the real one takes `self` in the other way.
+pub struct Fallback;
+
+/// Nested pairs, as in `(Fallback, (Fallback, ()))`.
+pub trait AllFellBack {}
+impl AllFellBack for () {}
+impl<Rest: AllFellBack> AllFellBack for (Fallback, Rest) {}
+
+pub struct Returned<R>(PhantomData<fn(R)>);
+pub struct SomethingElse;
+
+/// The type that `calls` returns. It is never run.
+pub fn returned<R>(_calls: impl FnOnce() -> R) -> Returned<R> {
+    Returned(PhantomData)
+}
+
+impl<R: AllFellBack> Returned<R> {
+    /// No method takes the argument by value, so it needs no spare copy.
+    pub fn unless_consumed<W: Way>(&self, way: W) -> W::Borrowed {
+        way.borrowed()
+    }
+
+    /// The method does not take `&self`.
+    pub fn receiver(&self) -> Fallback {
+        Fallback
+    }
+}
+
+impl SomethingElse {
+    pub fn unless_consumed<W>(&self, way: W) -> W {
+        way
+    }
+
+    pub fn receiver(&self) {}
+}
+
+impl<R> Deref for Returned<R> {
+    type Target = SomethingElse;
+
+    fn deref(&self) -> &SomethingElse {
+        &SomethingElse
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "the result borrows from what this call may change, so the body cannot run a second time",
+    label = "this needs all of the `&mut` argument",
+    note = "return an owned value, or retry a function that only makes the change and borrow after calling it"
+)]
+pub trait OnlyReads {}
+
+#[diagnostic::do_not_recommend]
+impl OnlyReads for () {}
+
+pub fn only_reads<R: OnlyReads>(_: R) {}
