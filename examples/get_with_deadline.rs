@@ -42,7 +42,10 @@ async fn streams(
 async fn main() -> anyhow::Result<()> {
     let server = StandIn::unlimited().await;
     let url = format!("{}/streams", server.url());
-    let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+    let http = reqwest::Client::builder()
+        .connect_timeout(Duration::from_secs(2))
+        .redirect(reqwest::redirect::Policy::none())
+        .build()?;
 
     let listing = Fault::reply(200, &json!({"status": 200, "body": ["morning", "evening"]}));
     let scenes = [

@@ -64,6 +64,7 @@ async fn main() -> anyhow::Result<()> {
     let ksef = StandIn::unlimited().await;
     let client = Arc::new(Client {
         http: reqwest::Client::builder()
+            .connect_timeout(Duration::from_secs(2))
             .timeout(Duration::from_secs(5))
             .redirect(reqwest::redirect::Policy::none())
             .build()?,

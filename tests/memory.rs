@@ -5,7 +5,7 @@ mod support;
 use futures_util::FutureExt;
 use ksef_stand_in::{Fault, StandIn};
 use peak_alloc::PeakAlloc;
-use retry_runtime::{Coalescer, Group, KsefLimiters, SendKsef};
+use retry_runtime::{Adapter, Coalescer, Group, KsefLimiters, SendKsef};
 
 use support::{client_for, on_paused_clock, secs};
 
@@ -38,6 +38,22 @@ async fn a_huge_error_body_costs_about_a_mebibyte() {
     }
 }
 
+#[tokio::main(flavor = "current_thread")]
+async fn an_endless_response_streams_through_the_middleware() {
+    let ksef = StandIn::unlimited().await;
+    ksef.script("/", [Fault::Flood(200, None)]);
+    let adapter = Adapter::new(ksef.url()).unwrap();
+    let client = reqwest_middleware::ClientBuilder::new(client_for(&ksef)).with(adapter).build();
+    let read = async {
+        let (mut response, mut bytes) = (client.get(ksef.url()).send().await.unwrap(), 0);
+        while bytes < 300 << 20 {
+            bytes += response.chunk().await.unwrap().unwrap().len();
+        }
+    };
+    let (peak, _) = measure(read).await;
+    assert!(peak < 3 << 20, "{peak}");
+}
+
 async fn idle_contexts_and_finished_runs_are_freed() {
     let ksef = KsefLimiters::new();
     let contexts = async {
@@ -62,5 +78,6 @@ async fn idle_contexts_and_finished_runs_are_freed() {
 #[test]
 fn memory_follows_use() {
     a_huge_error_body_costs_about_a_mebibyte();
+    an_endless_response_streams_through_the_middleware();
     on_paused_clock(idle_contexts_and_finished_runs_are_freed());
 }

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use ksef_stand_in::{Fault, StandIn};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use retry_runtime::{
-    Breaker, Group, KsefApiError, KsefLimiters, Limiter, PollPolicy, Quota, RetryPolicy, SendKsef,
-    Watch, ksef_retry, with_http_retry,
+    AccessToken, Adapter, Breaker, Group, KsefApiError, KsefLimiters, Limiter, PollPolicy, Quota,
+    RetryPolicy, SendKsef, Watch, ksef_retry, with_http_retry,
 };
 use tokio::time::sleep;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -305,4 +305,41 @@ fn a_plain_call_is_timed_from_its_first_poll() {
         });
     });
     assert_near(sum(&text, "ksef_retry_call_duration_seconds_sum", "outcome=\"ok\""), 7.0);
+}
+
+#[test]
+fn requests_show_under_their_route_or_their_call_and_never_with_the_token() {
+    const SECRET: &str = "s3cr3t-v4lue";
+    #[ksef_retry(name = "flow", base_delay_ms = 1)]
+    async fn flow(adapter: &Adapter, url: &str) -> Result<(), KsefApiError> {
+        for _ in 0..2 {
+            adapter.send(reqwest::Client::new().get(url)).await?;
+        }
+        Ok(())
+    }
+    #[tokio::main(flavor = "current_thread")]
+    async fn calls() {
+        let ksef = StandIn::unlimited().await;
+        let adapter = Adapter::ksef(ksef.url(), KsefLimiters::new().context("a")).unwrap();
+        let adapter =
+            adapter.policy(support::quick()).token_source(async || Ok(AccessToken::new(SECRET)));
+        let headers = ["x-request-id", "x-system-warning"].map(|name| (name.into(), SECRET.into()));
+        let [ok, down] =
+            [200, 503].map(|status| Fault::Reply(status, headers.to_vec(), Vec::new()));
+        ksef.script("/", [down.clone(), ok.clone(), ok.clone(), down, ok]);
+        let url = format!("{}/invoices/ksef/{SECRET}", ksef.url());
+        adapter.send(reqwest::Client::new().get(&url)).await.unwrap();
+        flow(&adapter, &url).await.unwrap();
+    }
+    let (events, text) = observe(calls);
+    for name in ["/invoices/ksef/{ksefNumber}", "flow"] {
+        assert!(
+            events.contains(&format!("retrying name=\"{name}\" attempt=1 kind=Server")),
+            "{events}"
+        );
+        let operation = format!("operation=\"{name}\"");
+        assert_near(sum(&text, "ksef_retry_calls_total", &operation), 1.0);
+        assert_near(sum(&text, "ksef_retry_attempts_total", &operation), 2.0);
+    }
+    assert!(!events.contains(SECRET) && !text.contains(SECRET), "{events}");
 }

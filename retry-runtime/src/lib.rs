@@ -40,7 +40,10 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // Much of the lower layers serves requests alone.
-#![cfg_attr(not(feature = "reqwest"), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "reqwest-middleware", feature = "tower")),
+    allow(dead_code, unused_imports)
+)]
 
 // The layers, top down. A module imports only from the groups below its own.
 #[doc(hidden)]
@@ -51,6 +54,9 @@ mod function;
 mod polling;
 
 mod clients;
+
+#[cfg(any(feature = "reqwest", feature = "reqwest-012", feature = "tower"))]
+mod adapter;
 
 #[cfg(feature = "http")]
 mod request;
@@ -80,10 +86,14 @@ mod text;
 
 pub use retry_macros::{Classify, ksef_retry};
 
+#[cfg(any(feature = "reqwest", feature = "reqwest-012", feature = "tower"))]
+pub use adapter::{AccessToken, Adapter};
 pub use breaker::{Breaker, BreakerState};
 pub use call::Retry;
-#[cfg(feature = "reqwest")]
-pub use clients::SendKsef;
+#[cfg(feature = "tower")]
+pub use clients::{AdapterService, ResponseBody};
+#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
+pub use clients::{SendKsef, Sending};
 #[cfg(feature = "http")]
 pub use error::KsefResponse;
 pub use error::{Classify, ErrorKind, Failure, KsefApiError};

@@ -3,7 +3,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// Ignores poisoning: a panic in one call must not take down all that share state with it, and
 /// these locks are taken in `Drop`, where a second panic would abort.
 #[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

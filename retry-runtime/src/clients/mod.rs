@@ -1,8 +1,14 @@
 //! Bindings to HTTP clients, and the errors of other crates. They translate types and decide nothing.
 
 mod foreign;
-#[cfg(feature = "reqwest")]
+#[cfg(feature = "reqwest-middleware")]
+mod middleware;
+#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
 mod send_ksef;
+#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
+mod sending;
+#[cfg(feature = "tower")]
+mod tower;
 
 /// `reqwest/` is compiled once for each version, which it knows as `super::reqwest`.
 #[cfg(feature = "reqwest")]
@@ -13,32 +19,44 @@ mod v013 {
     pub(super) mod binding;
 }
 
+#[cfg(feature = "reqwest-012")]
+#[path = "."]
+#[allow(clippy::duplicate_mod)]
+mod v012 {
+    use ::reqwest_012 as reqwest;
+    #[path = "reqwest/mod.rs"]
+    mod binding;
+}
+
 use std::any::Any;
 use std::error::Error;
 
 pub use foreign::recognise;
 pub(crate) use foreign::search_below;
-#[cfg(feature = "reqwest")]
-pub use send_ksef::SendKsef;
+#[cfg(feature = "tower")]
+pub use tower::{AdapterService, ResponseBody};
+#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
+pub use {send_ksef::SendKsef, sending::Sending};
 
 use crate::error::{Classify, Failure};
 
-/// The meaning of one link of a source chain, if it is an error of a client that we know.
-fn meaning_of(link: &(dyn Error + 'static)) -> Option<Failure> {
-    fn as_<E: Classify + Error + 'static>(link: &(dyn Error + 'static)) -> Option<Failure> {
-        link.downcast_ref().map(E::classify)
-    }
-    let askers: &[fn(&(dyn Error + 'static)) -> Option<Failure>] = &[
-        #[cfg(feature = "reqwest")]
-        as_::<reqwest::Error>,
-    ];
-    askers.iter().find_map(|ask| ask(link))
+/// Defines a function that gives the meaning of an error if it is of a client that we know.
+macro_rules! by_downcast {
+    ($name:ident($erased:ty)) => {
+        fn $name(error: &$erased) -> Option<Failure> {
+            let askers: &[fn(&$erased) -> Option<Failure>] = &[
+                #[cfg(feature = "reqwest")]
+                |error| error.downcast_ref().map(reqwest::Error::classify),
+                #[cfg(feature = "reqwest-012")]
+                |error| error.downcast_ref().map(reqwest_012::Error::classify),
+                #[cfg(feature = "reqwest-middleware")]
+                |error| error.downcast_ref().map(reqwest_middleware::Error::classify),
+            ];
+            askers.iter().find_map(|ask| ask(error))
+        }
+    };
 }
+by_downcast!(meaning_of(Link));
+by_downcast!(recognise_client(dyn Any));
 
-fn recognise_client(error: &dyn Any) -> Option<Failure> {
-    let askers: &[fn(&dyn Any) -> Option<Failure>] = &[
-        #[cfg(feature = "reqwest")]
-        |error| error.downcast_ref().map(reqwest::Error::classify),
-    ];
-    askers.iter().find_map(|ask| ask(error))
-}
+type Link = dyn Error + 'static;

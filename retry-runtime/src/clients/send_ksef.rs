@@ -1,3 +1,5 @@
+use super::sending::Running;
+use crate::adapter::Adapter;
 use crate::error::{KsefApiError, KsefResponse};
 use crate::request::LONGEST_BODY;
 
@@ -10,6 +12,7 @@ use crate::request::LONGEST_BODY;
 ///
 /// ```
 /// use retry_runtime::{KsefApiError, SendKsef, ksef_retry};
+/// # #[cfg(not(feature = "reqwest"))] use reqwest_012 as reqwest;
 ///
 /// #[ksef_retry(max_attempts = 5, attempt_timeout_ms = 30_000)]
 /// async fn invoice(http: &reqwest::Client, url: &str) -> Result<String, KsefApiError> {
@@ -40,4 +43,6 @@ pub trait SendKsef: Sized + Sealed {
     ) -> impl Future<Output = Result<KsefResponse, KsefApiError>> + Send + 'static;
 }
 
-pub trait Sealed {}
+pub trait Sealed: Unpin {
+    fn send_through(self, adapter: Adapter, idempotent: Option<bool>) -> Running;
+}

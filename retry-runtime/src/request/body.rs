@@ -57,7 +57,7 @@ impl<B: Body + Unpin> ReadAhead<B> {
                 None
             } else {
                 timer.heard();
-                timer.bound(poll_fn(|cx| poll_bytes(body, cx))).await?
+                timer.bound(poll_fn(|cx| poll_bytes(Pin::new(body), cx))).await?
             };
             match frame.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(piece))) => self.read.push(piece, most),
@@ -80,6 +80,11 @@ impl<B: Body + Unpin> ReadAhead<B> {
     /// Why the body broke off, if it did.
     pub(super) fn error(&self) -> Option<&B::Error> {
         if let Rest::Failed(error) = &self.rest { Some(error) } else { None }
+    }
+
+    /// Takes what has been read, if there is no more to the body.
+    pub(crate) fn take_if_all(&mut self) -> Option<Bytes> {
+        matches!(self.rest, Rest::Nothing).then(|| self.take())
     }
 
     /// Takes what has been read.
@@ -117,9 +122,9 @@ impl Read {
 
 type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
-fn poll_bytes<B: Body + Unpin>(body: &mut B, cx: &mut Context<'_>) -> Polled<B::Error> {
+pub(crate) fn poll_bytes<B: Body>(body: Pin<&mut B>, cx: &mut Context<'_>) -> Polled<B::Error> {
     let into_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
-    Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(into_bytes))
+    body.poll_frame(cx).map_ok(|frame| frame.map_data(into_bytes))
 }
 
 impl<B: Body + Unpin> Body for ReadAhead<B> {
@@ -132,7 +137,7 @@ impl<B: Body + Unpin> Body for ReadAhead<B> {
             return Poll::Ready(Some(Ok(Frame::data(read))));
         }
         if let Rest::Unread(body) = &mut self.rest {
-            return poll_bytes(body, cx);
+            return poll_bytes(Pin::new(body), cx);
         }
         Poll::Ready(match mem::replace(&mut self.rest, Rest::Nothing) {
             Rest::Trailers(trailers) => Some(Ok(Frame::trailers(*trailers))),

@@ -14,9 +14,9 @@ mod target;
 mod timer;
 mod transport;
 
-pub(crate) use body::ReadAhead;
+pub(crate) use body::{ReadAhead, poll_bytes};
 pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, Reading, Tokens};
-pub(crate) use receive::{Behind, Failed, Received};
+pub(crate) use receive::{Behind, Received};
 pub(crate) use send::send;
 pub(crate) use target::Target;
 pub(crate) use timer::LONGEST_SILENCE;

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use http::header::{AUTHORIZATION, HeaderMap, HeaderName};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 
 use super::flight::Flight;
 use super::options::{Bearer, Hooks, Options, Reading, Tokens};
@@ -25,6 +25,9 @@ pub(crate) async fn send<T: Transport>(
     target: Target,
     options: Options<'_>,
 ) -> Result<Received<T::Body>, Failed<T>> {
+    if target.lacks_length {
+        T::headers_mut(&mut request).entry(CONTENT_LENGTH).or_insert(HeaderValue::from_static("0"));
+    }
     let mut sender = Sender::new::<T>(&request, target, options);
     // What the caller gets if the next attempt is ruled out.
     let mut behind = None;
@@ -35,7 +38,12 @@ pub(crate) async fn send<T: Transport>(
             Ok(Err(no_token)) => (no_token.into(), Some(request)),
             Ok(Ok(token)) => {
                 let spare = sender.may_repeat.then(|| T::copy(&request)).flatten();
-                let exchange = sender.exchange(transport, request, spare.as_ref(), token.as_ref());
+                let exchange = sender.exchange(
+                    transport,
+                    request,
+                    spare.as_ref().map(T::headers),
+                    token.as_ref(),
+                );
                 let (failed, was_redirected) = match exchange.await {
                     (Ok(received), _) => return Ok(received),
                     (Err(failed), was_redirected) => (failed, was_redirected),
@@ -135,7 +143,7 @@ impl<'a> Sender<'a> {
         &mut self,
         transport: &mut T,
         mut request: T::Request,
-        spare: Option<&T::Request>,
+        spare: Option<&HeaderMap>,
         token: Option<&Bearer>,
     ) -> (Result<Received<T::Body>, Failed<T>>, bool) {
         let Self { flight, timer, target, .. } = self;
@@ -144,7 +152,7 @@ impl<'a> Sender<'a> {
         if let Some(token) = token {
             T::headers_mut(&mut request).insert(AUTHORIZATION, token.clone());
         }
-        let headers = own_headers.as_ref().or(spare.map(T::headers));
+        let headers = own_headers.as_ref().or(spare);
         let secrets = || Secrets::of(headers.unwrap_or(&HeaderMap::new()), token);
 
         let is_write = target.safety == Safety::Write;

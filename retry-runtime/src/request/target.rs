@@ -14,6 +14,8 @@ pub(crate) struct Target {
     pub(super) safety: Safety,
     pub(super) body_len: Option<u64>,
     pub(super) is_timed: bool,
+    /// Its method expects a body and it has none. Some gateways answer 411 unless it says so.
+    pub(super) lacks_length: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +44,9 @@ impl Target {
         } else {
             Safety::Write
         };
-        Self { route, safety, body_len: head.body_len, is_timed: head.is_timed }
+        let lacks_length = head.body_len == Some(0)
+            && matches!(*method, Method::POST | Method::PUT | Method::PATCH);
+        Self { route, safety, body_len: head.body_len, is_timed: head.is_timed, lacks_length }
     }
 
     /// Applies what the caller says of this one request.

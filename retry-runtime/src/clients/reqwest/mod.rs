@@ -7,9 +7,13 @@ use http::HeaderMap;
 use http_body::Body as _;
 
 use super::reqwest::{self, Body, Client, Request, RequestBuilder, Response, Url};
+use crate::adapter::Adapter;
 use crate::clients::send_ksef::{Sealed, SendKsef};
+use crate::clients::sending::Running;
 use crate::error::{KsefApiError, KsefResponse};
-use crate::request::{self, Address, Head, Options, Reading, Received, Sent, Target, Transport};
+use crate::request::{
+    self, Address, Head, LONGEST_BODY, Options, Reading, Received, Sent, Target, Transport,
+};
 
 /// Whatever sends a reqwest request: a client, or the rest of a chain of middleware.
 pub(crate) trait Execute {
@@ -94,8 +98,8 @@ impl<X: Execute> Transport for Reqwest<X> {
 impl Execute for Client {
     type Error = reqwest::Error;
 
-    async fn execute(&mut self, request: Request) -> reqwest::Result<Response> {
-        Client::execute(self, request).await
+    fn execute(&mut self, request: Request) -> impl Future<Output = reqwest::Result<Response>> {
+        Client::execute(self, request)
     }
 
     fn as_reqwest(error: &reqwest::Error) -> Option<&reqwest::Error> {
@@ -107,16 +111,37 @@ impl Execute for Client {
     }
 }
 
-impl Sealed for RequestBuilder {}
+impl Sealed for RequestBuilder {
+    fn send_through(self, adapter: Adapter, idempotent: Option<bool>) -> Running {
+        Box::pin(send(self, LONGEST_BODY, Some(adapter), idempotent))
+    }
+}
 
 impl SendKsef for RequestBuilder {
-    async fn send_ksef_with_limit(self, max_bytes: usize) -> Result<KsefResponse, KsefApiError> {
-        let (client, request) = self.build_split();
-        let request = request.map_err(|error| error::explain(&error))?;
-        let target = Target::of(&Reqwest::<Client>::head(&request), None);
-        let (mut transport, options) =
-            (Reqwest::new(client, false), Options::new(Reading::Whole(max_bytes)));
-        let sent = request::send(&mut transport, request, target, options).await;
-        sent.map(Received::into_whole).map_err(|failed| failed.error)
+    fn send_ksef_with_limit(
+        self,
+        max_bytes: usize,
+    ) -> impl Future<Output = Result<KsefResponse, KsefApiError>> + Send + 'static {
+        send(self, max_bytes, None, None)
     }
+}
+
+async fn send(
+    builder: RequestBuilder,
+    max_bytes: usize,
+    adapter: Option<Adapter>,
+    idempotent: Option<bool>,
+) -> Result<KsefResponse, KsefApiError> {
+    let (client, request) = builder.build_split();
+    let request = request.map_err(|error| error::explain(&error))?;
+    let (head, reading) = (Reqwest::<Client>::head(&request), Reading::Whole(max_bytes));
+    let (mut target, options) = match &adapter {
+        Some(adapter) => adapter.prepare(&head, reading),
+        None => (Target::of(&head, None), Options::new(reading)),
+    };
+    if let Some(idempotent) = idempotent {
+        target.declare(idempotent);
+    }
+    let sent = request::send(&mut Reqwest::new(client, false), request, target, options).await;
+    sent.map(Received::into_whole).map_err(|failed| failed.error)
 }

@@ -62,13 +62,9 @@ fn watch_body(request: &mut Request) -> Weak<()> {
     handle
 }
 
-/// The same for the body's type or length. An empty body is given its length, as HTTP advises.
+/// The same for the body's type or length.
 fn watch_body_header(request: &mut Request) -> Option<Weak<()>> {
-    let is_empty = request.body().and_then(Body::as_bytes).is_some_and(<[u8]>::is_empty);
     let headers = request.headers_mut();
-    if is_empty {
-        headers.entry(CONTENT_LENGTH).or_insert(HeaderValue::from_static("0"));
-    }
     let name =
         [CONTENT_LENGTH, CONTENT_TYPE].into_iter().find(|name| headers.contains_key(name))?;
     let value = headers.get_mut(name)?;

@@ -1,0 +1,218 @@
+//! One value that holds a client's settings, and applies them to every request.
+
+mod base;
+mod token;
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+pub use token::AccessToken;
+
+use crate::breaker::Breaker;
+use crate::call::Retry;
+use crate::error::{Classify, Failure, KsefApiError, Verdict};
+use crate::ksef::ContextLimiters;
+use crate::limiter::Limiter;
+use crate::plan::{Plan, Role};
+use crate::policy::RetryPolicy;
+use crate::request::{Head, Hooks, Options, Reading, Target};
+use crate::sync::lock;
+use base::Base;
+use token::TokenCache;
+
+/// Paces, authorises, times, guards and retries every request that goes through it.
+///
+/// Make one for each client. It is cheap to clone, and a setter changes only the value that it
+/// returns. With their features, it is also a reqwest-middleware `Middleware` and a tower `Layer`.
+///
+/// Alone, it retries a request under its own [`policy`](Self::policy). Inside an annotated function
+/// or `with_http_retry`, that call's timing applies instead.
+///
+/// ```
+/// use retry_runtime::{AccessToken, Adapter, KsefLimiters};
+///
+/// let limiters = KsefLimiters::new().context("5213456784");
+/// let adapter = Adapter::ksef("https://api.ksef.mf.gov.pl/v2", limiters)?
+///     .token_source(|| async { Ok(AccessToken::new("from your login")) });
+/// # Ok::<(), retry_runtime::KsefApiError>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Adapter(Arc<Settings>);
+
+#[derive(Clone)]
+struct Settings {
+    base: Base,
+    ksef: Option<ContextLimiters>,
+    limiter: Option<Limiter>,
+    breaker: Option<Breaker>,
+    policy: RetryPolicy,
+    name: Option<&'static str>,
+    retry_codes: Vec<u32>,
+    classify: Option<Arc<ClassifyFn>>,
+    on_retry: Option<Arc<Mutex<OnRetryFn>>>,
+    tokens: Option<TokenCache>,
+}
+
+type ClassifyFn = dyn Fn(&KsefApiError) -> Failure + Send + Sync;
+type OnRetryFn = dyn FnMut(&KsefApiError, &Retry) + Send;
+
+impl Adapter {
+    /// An adapter for KSeF, which picks each request's limiter from its route.
+    ///
+    /// # Errors
+    ///
+    /// If `base_url` is not an http or https URL.
+    pub fn ksef(
+        base_url: impl AsRef<str>,
+        limiters: ContextLimiters,
+    ) -> Result<Self, KsefApiError> {
+        Ok(Self::new(base_url)?.with(|settings| settings.ksef = Some(limiters)))
+    }
+
+    /// An adapter for any other API. Give it a [`limit`](Self::limit) to pace it.
+    ///
+    /// A request to a URL outside `base_url` is retried, timed and guarded too. But it gets no
+    /// token, takes no slot and does not touch the breaker.
+    ///
+    /// # Errors
+    ///
+    /// If `base_url` is not an http or https URL.
+    pub fn new(base_url: impl AsRef<str>) -> Result<Self, KsefApiError> {
+        Ok(Self(Arc::new(Settings {
+            base: Base::parse(base_url.as_ref())?,
+            ksef: None,
+            limiter: None,
+            breaker: None,
+            policy: RetryPolicy::default(),
+            name: None,
+            retry_codes: Vec::new(),
+            classify: None,
+            on_retry: None,
+            tokens: None,
+        })))
+    }
+
+    /// Takes a slot of this limiter for each request, and blocks it after a 429. For KSeF, that
+    /// is on top of the route's own limiter.
+    pub fn limit(self, limiter: impl Borrow<Limiter>) -> Self {
+        self.with(|settings| settings.limiter = Some(limiter.borrow().clone()))
+    }
+
+    /// Fails requests at once while this breaker is open.
+    pub fn breaker(self, breaker: impl Borrow<Breaker>) -> Self {
+        self.with(|settings| settings.breaker = Some(breaker.borrow().clone()))
+    }
+
+    /// The timing of a request that no call encloses. The default is 3 attempts.
+    pub fn policy(self, policy: RetryPolicy) -> Self {
+        self.with(|settings| settings.policy = policy)
+    }
+
+    /// Retries these detail codes although they come with a 4xx.
+    pub fn retry_codes(self, codes: impl AsRef<[u32]>) -> Self {
+        self.with(|settings| settings.retry_codes = codes.as_ref().to_vec())
+    }
+
+    /// Judges the errors of requests with this function. It cannot make a write go twice.
+    pub fn classify(
+        self,
+        classify: impl Fn(&KsefApiError) -> Failure + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.classify = Some(Arc::new(classify)))
+    }
+
+    /// Calls this function before each wait after which a request goes again by itself. When a
+    /// call runs its whole body again, that call's `on_retry` is told instead.
+    pub fn on_retry(self, on_retry: impl FnMut(&KsefApiError, &Retry) + Send + 'static) -> Self {
+        self.with(|settings| settings.on_retry = Some(Arc::new(Mutex::new(on_retry))))
+    }
+
+    /// The name in events and metrics. The default is the route's template, or else `adapter`.
+    pub fn name(self, name: &'static str) -> Self {
+        self.with(|settings| settings.name = Some(name))
+    }
+
+    /// Gets access tokens from `source`, and sends them as `Authorization: Bearer`.
+    ///
+    /// The source is called when there is no token, shortly before one expires, and after a 401.
+    /// One run serves all callers, in a task of its own. It may send through a clone of this
+    /// adapter that was made before this call.
+    pub fn token_source<F, Fut>(self, source: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<AccessToken, KsefApiError>> + Send + 'static,
+    {
+        self.with(|settings| settings.tokens = Some(TokenCache::new(source)))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    /// What this request is, and what the settings add to it.
+    pub(crate) fn prepare(&self, head: &Head<'_>, reading: Reading) -> (Target, Options<'_>) {
+        let settings = &*self.0;
+        let rest = settings.base.rest_of(&head.address);
+        let target = Target::of(head, rest.filter(|_| settings.ksef.is_some()));
+
+        let mut options = Options::new(reading);
+        let name = settings.name.or(target.route.map(|route| route.template));
+        options.plan =
+            Some(Plan::new(Role::LoneRequest, name.unwrap_or("adapter"), settings.policy));
+        options.hooks = Some(settings);
+        if rest.is_none() {
+            return (target, options);
+        }
+        let of_route = settings.ksef.as_ref().map(|limiters| limiters.of(target.route));
+        for limiter in of_route.into_iter().chain(settings.limiter.clone()) {
+            options.controls.gates_mut().add_limiter(limiter);
+        }
+        if let Some(breaker) = &settings.breaker {
+            options.controls.gates_mut().add_breaker(breaker.clone());
+        }
+        if let Some(tokens) = &settings.tokens
+            && !target.is_anonymous()
+            && !head.headers.contains_key(http::header::AUTHORIZATION)
+        {
+            options.tokens = Some(tokens);
+        }
+        (target, options)
+    }
+}
+
+impl Hooks for Settings {
+    /// The verdict stays with the error, so that an enclosing call comes to the same one.
+    fn judge(&self, error: &mut KsefApiError) {
+        let has_code = error.classify().has_code_among(&self.retry_codes);
+        let failure = match &self.classify {
+            Some(classify) => classify(error),
+            None if has_code => Failure::transient(),
+            None => return,
+        };
+        let (transient, rate_limited) = (failure.transient || has_code, failure.is_rate_limited());
+        let requested_wait = failure.requested_wait();
+        drop(failure);
+        let facts = error.facts_mut();
+        facts.verdict = Some(Verdict { transient, rate_limited });
+        facts.retry_after = requested_wait.or(facts.retry_after);
+    }
+
+    fn on_retry(&self, error: &KsefApiError, retry: &Retry) {
+        if let Some(on_retry) = &self.on_retry {
+            lock(on_retry)(error, retry);
+        }
+    }
+}
+
+impl fmt::Debug for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { name, policy, .. } = &*self.0;
+        f.debug_struct("Adapter")
+            .field("name", name)
+            .field("policy", policy)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,110 @@
+//! `Adapter` as a middleware of reqwest-middleware.
+
+use std::pin::Pin;
+
+use http::Extensions;
+use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
+use reqwest_middleware::{Error, Middleware, Next};
+
+use super::foreign::{convert, search};
+use super::v013::binding::{Execute, Reqwest};
+use crate::adapter::Adapter;
+use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError};
+use crate::request::{self, Behind, Reading, Received, Transport};
+
+/// Retries in place, and runs later middleware for each attempt. The last response comes back
+/// whatever its status. An error of the library's own is a `KsefApiError` in `Error::Middleware`.
+impl Middleware for Adapter {
+    // What `#[async_trait]` would write.
+    fn handle<'a, 'b, 'c, 'future>(
+        &'a self,
+        request: Request,
+        extensions: &'b mut Extensions,
+        next: Next<'c>,
+    ) -> Pin<Box<dyn Future<Output = Result<Response, Error>> + Send + 'future>>
+    where
+        'a: 'future,
+        'b: 'future,
+        'c: 'future,
+    {
+        Box::pin(async move {
+            let mut transport = Reqwest::new(Rest { next, extensions }, true);
+            let (target, options) =
+                self.prepare(&Reqwest::<Rest<'_>>::head(&request), Reading::Ahead);
+            let received = match request::send(&mut transport, request, target, options).await {
+                Ok(received) => received,
+                Err(failed) => match failed.behind.map(|behind| *behind) {
+                    Some(Behind::Response(received)) => received,
+                    Some(Behind::Error(error)) => return Err(error),
+                    None => return Err(Error::middleware(failed.error)),
+                },
+            };
+            Ok(rebuild(received, transport.last_url))
+        })
+    }
+}
+
+fn rebuild(Received { mut head, mut body, .. }: Received<Body>, url: Option<Url>) -> Response {
+    // Only reqwest's builder can make the extension from which a response takes its URL.
+    let mut builder = url.into_iter().fold(http::Response::builder(), ResponseBuilderExt::url);
+    head.extensions.extend(builder.extensions_mut().map(std::mem::take).unwrap_or_default());
+    let body = body.take_if_all().map_or_else(|| Body::wrap(body), Body::from);
+    http::Response::from_parts(head, body).into()
+}
+
+/// The middleware after this one, and the client.
+struct Rest<'a> {
+    next: Next<'a>,
+    extensions: &'a mut Extensions,
+}
+
+impl Execute for Rest<'_> {
+    type Error = Error;
+
+    fn execute(&mut self, request: Request) -> impl Future<Output = Result<Response, Error>> {
+        self.next.clone().run(request, self.extensions)
+    }
+
+    fn as_reqwest(error: &Error) -> Option<&reqwest::Error> {
+        match error {
+            Error::Reqwest(error) => Some(error),
+            Error::Middleware(error) => error.downcast_ref(),
+        }
+    }
+
+    fn explain(error: &Error) -> KsefApiError {
+        match (Self::as_reqwest(error), error) {
+            (None, Error::Middleware(error)) => {
+                // A later middleware may fail before or after the request has gone.
+                let unknown = Failure::of(ErrorKind::Client, Delivery::Unknown);
+                let known = search(error.as_ref()).map(|it| Failure { from_write: false, ..it });
+                convert(error.as_ref(), &known.unwrap_or(unknown))
+            }
+            (Some(error), _) | (_, Error::Reqwest(error)) => reqwest::Client::explain(error),
+        }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Classify for Error {
+    fn classify(&self) -> Failure {
+        match self {
+            Self::Reqwest(error) => error.classify(),
+            Self::Middleware(error) => search(error.as_ref()).unwrap_or(Failure::permanent()),
+        }
+    }
+}
+
+/// Keeps the meaning and a cleaned cause, but not the URL.
+impl From<Error> for KsefApiError {
+    fn from(error: Error) -> Self {
+        convert(&error, &error.classify())
+    }
+}
+
+/// So that a function that returns this error can have a timeout or a limiter.
+impl From<KsefApiError> for Error {
+    fn from(error: KsefApiError) -> Self {
+        Self::middleware(error)
+    }
+}

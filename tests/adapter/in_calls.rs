@@ -1,0 +1,131 @@
+//! `adapter.send` inside annotated functions.
+
+use std::cell::Cell;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use ksef_stand_in::Fault;
+use retry_runtime::{
+    Breaker, BreakerState, Group, Quota, RateLimits, RetryPolicy, ksef_retry, with_http_retry,
+};
+use tokio::time::sleep;
+
+use crate::Result;
+use crate::clients::{Setup, Via};
+use crate::support::{ms, quick};
+
+#[ksef_retry(base_delay_ms = 100, attempt_timeout_ms = 200)]
+async fn download(setup: &Setup, runs: &Cell<u32>) -> Result<Bytes> {
+    runs.set(runs.get() + 1);
+    setup.download("1").await
+}
+
+async fn with_breaker(threshold: u32) -> (Setup, Breaker) {
+    let (mut setup, breaker) =
+        (Setup::start(Via::Reqwest013).await, Breaker::new().failure_threshold(threshold));
+    setup.client = setup.client.with(|adapter| adapter.breaker(&breaker));
+    (setup, breaker)
+}
+
+#[tokio::test]
+async fn a_first_failure_is_left_to_the_calls_own_loop() {
+    let (setup, runs) = (Setup::start(Via::Reqwest013).await, Cell::new(0));
+    setup.ksef.script("/", [Fault::Json(503), Fault::Hang]);
+    download(&setup, &runs).await.unwrap();
+    assert_eq!((runs.get(), setup.seen("/")), (3, 3));
+}
+
+#[tokio::test]
+async fn the_call_ends_with_the_last_real_error_when_the_adapters_breaker_opens() {
+    let ((setup, _), runs) = (with_breaker(1).await, Cell::new(0));
+    setup.ksef.script("/", [Fault::Json(503)]);
+    assert_eq!(
+        (download(&setup, &runs).await.unwrap_err().status_code(), runs.get()),
+        (Some(503), 1)
+    );
+
+    // Another request opens it during the wait.
+    let (setup, _) = with_breaker(2).await;
+    setup.ksef.script("/", [Fault::Json(502), Fault::Json(500)]);
+    let opener = async {
+        while setup.seen("/") == 0 {
+            sleep(ms(1)).await;
+        }
+        setup.download("2").await
+    };
+    assert_eq!(
+        tokio::join!(download(&setup, &runs), opener).0.unwrap_err().status_code(),
+        Some(502)
+    );
+}
+
+#[tokio::test]
+async fn a_hang_that_the_call_cuts_off_counts_once_against_the_adapters_breaker() {
+    let policy = RetryPolicy::builder().max_attempts(1).attempt_timeout_ms(200).build().unwrap();
+    for is_on_the_call_too in [false, true] {
+        let (setup, breaker) = with_breaker(2).await;
+        setup.ksef.script("/", vec![Fault::Hang; 2]);
+        let on_call = if is_on_the_call_too { breaker.clone() } else { Breaker::new() };
+        for state in [BreakerState::Closed, BreakerState::Open] {
+            with_http_retry(|| setup.download("1"), policy).breaker(&on_call).await.unwrap_err();
+            assert_eq!(breaker.state(), state);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_limiter_on_both_the_call_and_the_adapter_gives_one_slot() {
+    let setup = Setup::start(Via::Reqwest013).await;
+    setup
+        .limiters
+        .update(&RateLimits::default().with(Group::InvoiceDownload, Quota::new().per_hour(2)));
+    let limiter = setup.limiters.group(Group::InvoiceDownload);
+    with_http_retry(|| setup.download("1"), quick()).limit(&limiter).await.unwrap();
+    assert_eq!([(); 2].map(|()| limiter.acquire().now_or_never().is_some()), [true, false]);
+}
+
+#[tokio::test]
+async fn idempotent_speaks_for_one_request() {
+    let setup = Setup::start(Via::Reqwest013).await;
+    setup.ksef.random_faults(0, 1.0, vec![Fault::Json(500)]);
+    let (adapter, http) = (&setup.client.adapter, reqwest::Client::new());
+    let post = || adapter.send(http.post(setup.url("/tokens")));
+    assert_eq!(post().idempotent(true).await.unwrap_err().attempts(), 3);
+    assert_eq!(
+        with_http_retry(|| post().idempotent(true), quick()).await.unwrap_err().attempts(),
+        3
+    );
+    assert_eq!(post().await.unwrap_err().attempts(), 1);
+    assert_eq!(
+        adapter
+            .send(http.get(setup.url("/tokens")))
+            .idempotent(false)
+            .await
+            .unwrap_err()
+            .attempts(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_streamed_body_is_sent_once_and_its_401_renews_the_token_for_the_next() {
+    let setup = Setup::start(Via::Reqwest013).await;
+    let streamed = || {
+        let request = reqwest::Client::new().post(setup.url("/sessions/online"));
+        setup.client.adapter.send(request.body(reqwest::Body::wrap("{}".to_owned())))
+    };
+    setup.ksef.script("/", [Fault::TooManyRequests(0)]);
+    assert_eq!(streamed().await.unwrap_err().status_code(), Some(429));
+    setup.ksef.expire_token();
+    assert_eq!(streamed().await.unwrap_err().status_code(), Some(401));
+    streamed().await.unwrap();
+    assert_eq!(setup.seen("/"), 3);
+}
+
+#[tokio::test]
+async fn a_setter_changes_no_earlier_clone() {
+    let setup = Setup::start(Via::Reqwest013).await;
+    let _changed = setup.client.adapter.clone().policy(crate::support::once());
+    setup.ksef.script("/", [Fault::Json(503)]);
+    setup.download("1").await.unwrap();
+}

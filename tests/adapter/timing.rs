@@ -1,0 +1,69 @@
+//! An adapter cannot hang.
+
+use std::convert::Infallible;
+use std::future::pending;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use retry_runtime::{Adapter, ErrorKind, KsefLimiters, RetryPolicy};
+use tokio::time::{Instant, sleep};
+use tower::{Layer, ServiceExt, service_fn};
+
+use crate::model::{BASE, Model, plain_adapter};
+use crate::support::{once, secs};
+
+#[tokio::test(start_paused = true)]
+async fn silence_is_a_timeout_and_an_upload_gets_longer() {
+    let (model, set) = (Model::new(|_| pending()), RetryPolicy::builder().max_attempts(1));
+    let cases = [
+        (0, once(), 100),
+        (160 << 10, once(), 110),
+        (0, set.attempt_timeout_ms(500_000).build().unwrap(), 500),
+    ];
+    for (bytes, policy, seconds) in cases {
+        let start = Instant::now();
+        let error = model
+            .send(&plain_adapter().policy(policy), "PUT", BASE, vec![0; bytes].into())
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (error.kind(), error.maybe_processed(), start.elapsed()),
+            (ErrorKind::Timeout, true, secs(seconds))
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_body_is_no_timeout_but_a_silent_one_is() {
+    let adapter = Adapter::ksef(BASE, KsefLimiters::new().context("a")).unwrap().policy(once());
+    for (gap, expected) in [(99, (true, 297)), (101, (false, 100))] {
+        let server = service_fn(move |_: http::Request<()>| async move {
+            let pieces = stream::iter(0..3).then(move |_| async move {
+                sleep(secs(gap)).await;
+                Ok::<_, Infallible>(http_body::Frame::data(Bytes::from("x")))
+            });
+            Ok::<_, Infallible>(http::Response::new(StreamBody::new(pieces)))
+        });
+        let (start, request) =
+            (Instant::now(), http::Request::get(format!("{BASE}/invoices/ksef/1")));
+        let response = adapter.layer(server).oneshot(request.body(()).unwrap()).await;
+        assert_eq!((response.is_ok(), start.elapsed().as_secs()), expected);
+        if let Ok(response) = response {
+            assert_eq!(response.collect().await.unwrap().to_bytes(), "xxx");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_requests_own_timeout_replaces_the_default() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let request = reqwest::Client::new().get(&url).timeout(secs(300));
+    let sending = tokio::spawn(Adapter::new(&url).unwrap().policy(once()).send(request));
+    let _silent = listener.accept().await.unwrap();
+    tokio::time::pause();
+    let start = Instant::now();
+    assert_eq!(sending.await.unwrap().unwrap_err().kind(), ErrorKind::Timeout);
+    assert!(start.elapsed() > secs(290));
+}
