@@ -5,7 +5,7 @@ use std::time::Duration;
 use ksef_stand_in::{Fault, StandIn};
 use retry_runtime::{AccessToken, Adapter, KsefLimiters};
 
-/// In the manner of OpenAPI Generator's Rust clients, with `supportMiddleware`.
+/// In the manner of `OpenAPI` Generator's Rust clients, with `supportMiddleware`.
 mod generated {
     pub struct Configuration {
         pub base_path: String,

@@ -201,7 +201,7 @@ async fn codes_classify_and_on_retry_apply(via: Via) {
     let (mut setup, (retries, retried)) = (Setup::start(via).await, std::sync::mpsc::channel());
     setup.client = setup.client.with(|adapter| {
         let adapter = adapter.retry_codes([21165]).on_retry(move |error, retry| {
-            retries.send((error.status_code(), retry.attempt)).unwrap()
+            retries.send((error.status_code(), retry.attempt)).unwrap();
         });
         adapter.classify(|error| {
             if error.status_code() == Some(409) {

@@ -133,7 +133,7 @@ async fn what_is_in_carry_over_goes_on_where_the_last_attempt_stopped() {
         (Outbox(vec![1, 5, 9]), stream::iter([4, 8, 12]), &[3, 7, 11][..]);
     assert_retries!(
         |flaky| outbox.f(flaky, [2, 6, 10].into_iter(), &mut stream, Some(&mut reader), Vec::new()),
-        Vec::from_iter(1..=12)
+        (1..=12).collect::<Vec<_>>()
     );
 }
 

@@ -154,7 +154,7 @@ impl Run<'_> {
                 Step::Call(Kind::Paced, inner) => self.paced(inner).await?,
                 Step::Call(Kind::Timed, inner) => self.timed(inner).await?,
                 Step::Call(Kind::Function, inner) => {
-                    with_http_retry(|| self.step(inner), quick()).await?
+                    with_http_retry(|| self.step(inner), quick()).await?;
                 }
             }
             Ok(())

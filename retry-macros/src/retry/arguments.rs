@@ -37,7 +37,7 @@ pub fn prepare(
             let access = if lifespan == Lifespan::Kept { Access::Move } else { Access::Borrow };
             let values = options.0.iter().filter(|given| given.lifespan() == Some(lifespan));
             usage::of(names(), |scan| {
-                values.for_each(|given| scan.place(&mut given.value.clone(), access))
+                values.for_each(|given| scan.place(&mut given.value.clone(), access));
             })
         });
     let carried = options.carried_over(&parameters)?;

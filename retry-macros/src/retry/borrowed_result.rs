@@ -32,7 +32,6 @@ pub fn check(name: &Ident, block: &mut Block, private: &TokenStream) -> Result<T
     let checks = finder.called.iter().take(1).map(|method| {
         let call = quote!((&*#name).#method());
         let fallback = quote! {
-            #[allow(dead_code, clippy::all)]
             trait Probe { fn #method(&self) -> (#private::Fallback, ()) { (#private::Fallback, ()) } }
             impl<T: ?Sized> Probe for &T {}
         };

@@ -75,7 +75,7 @@ fn bounds_of_parameter<'a>(name: &Ident, sig: &'a Signature) -> Option<Vec<&'a T
     for input in &sig.inputs {
         match input {
             FnArg::Typed(typed) if !is_it(without_option(&typed.ty).0) => {
-                elsewhere.extend(free_idents(&typed.ty))
+                elsewhere.extend(free_idents(&typed.ty));
             }
             _ => {}
         }

@@ -74,7 +74,7 @@ impl Scan {
             self.scoped(is_after_move, |scan| match token {
                 TokenTree::Ident(ident) if !is_member(before) => match method_call(&tokens[at..]) {
                     Some((place, method, has_arguments)) => {
-                        scan.note_method(ident, place, method, has_arguments)
+                        scan.note_method(ident, place, method, has_arguments);
                     }
                     None => scan.note(ident, access(before, after, borrows_bare)),
                 },

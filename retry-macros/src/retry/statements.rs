@@ -281,7 +281,6 @@ fn unless_consumed(way: &TokenStream, usage: &Usage, private: &TokenStream) -> T
         quote!((#private::probe(&#place).way().specimen(&#place).#method(), #rest))
     });
     quote! {{
-        #[allow(dead_code, clippy::all)]
         trait Probe: ::core::marker::Sized { #(fn #methods(self) -> #private::Fallback { #private::Fallback })* }
         impl<T> Probe for T {}
         #private::returned(|| #calls).unless_consumed(#way)

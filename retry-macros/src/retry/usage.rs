@@ -222,7 +222,12 @@ impl Scan {
         match (methods::receiver(&call.method, has_arguments), root_of_fields(&call.receiver)) {
             (Receiver::Moved, _) => self.place(&mut call.receiver, Access::Move),
             (_, Some(name)) => {
-                self.note_method(name, call.receiver.to_token_stream(), &call.method, has_arguments)
+                self.note_method(
+                    name,
+                    call.receiver.to_token_stream(),
+                    &call.method,
+                    has_arguments,
+                );
             }
             (_, None) => self.place(&mut call.receiver, Access::Reach),
         }
@@ -307,7 +312,7 @@ impl Scan {
 
     fn bind(&mut self, pat: &mut Pat) {
         bindings(pat, |binding| {
-            self.locals.push(Local { name: binding.ident.clone(), points_into: None })
+            self.locals.push(Local { name: binding.ident.clone(), points_into: None });
         });
         if let Pat::Guard(guarded) = pat {
             self.visit_expr_mut(&mut guarded.guard);

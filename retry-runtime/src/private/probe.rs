@@ -74,6 +74,15 @@ pub fn probe_carried<T>(_: &T) -> IfUniqueBorrow<T> {
 /// is placed where lookup reaches it only if the real one takes `self` in the other way.
 pub struct Fallback;
 
+/// Clippy wants this of whatever a method named `iter` returns.
+impl Iterator for Fallback {
+    type Item = ();
+
+    fn next(&mut self) -> Option<()> {
+        None
+    }
+}
+
 /// Nested pairs, as in `(Fallback, (Fallback, ()))`.
 pub trait AllFellBack {}
 impl AllFellBack for () {}

@@ -15,6 +15,7 @@ use crate::call::scope::{self, Scope, Scopes};
 use crate::call::{Call, Controls, Counts, Ending, Mark, Pause, Record, Retry};
 use crate::decide::{self, Enclosing, Retrier};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
+use crate::ksef::route::Route;
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Outcome;
@@ -48,7 +49,7 @@ impl Flight {
             call: Call::new(plan, controls),
             mark: Mark::new(Counts { running, ..Counts::default() }),
             safety: target.safety,
-            is_redeem: target.route.is_some_and(|route| route.is_redeem()),
+            is_redeem: target.route.is_some_and(Route::is_redeem),
             is_always_in_place,
             retried_in: None,
         }

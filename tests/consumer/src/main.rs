@@ -48,6 +48,20 @@ impl Client {
         Ok(name + &tag)
     }
 
+    #[ksef_retry(crate = retry, carry_over = [self])]
+    async fn borrowing(
+        &mut self,
+        body: Vec<u8>,
+        pair: (String, u8),
+        name: impl Into<String>,
+        tag: impl std::fmt::Display,
+    ) -> Result<String, AppError> {
+        runtime::task::yield_now().await;
+        let (size, text) = (body.iter().chain(body.as_slice()).count() + body.len(), pair.0);
+        self.answers.drain(..).for_each(drop);
+        Ok(format!("{size}{text}{}{}", name.into(), std::convert::identity(tag)))
+    }
+
     #[ksef_retry(
         crate = retry,
         policy = self.policy,
@@ -72,6 +86,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     runtime::runtime::Builder::new_current_thread().enable_time().build()?.block_on(async {
         assert_eq!(client.plain("a".into(), ("b".into(), 0)).await.unwrap(), "a!b");
         client.controlled().await.unwrap();
+        assert_eq!(client.borrowing(vec![1], ("a".into(), 0), "b", 'c').await.unwrap(), "3abc");
     });
     assert_eq!((client.answers.len(), client.retries), (0, 1));
     Ok(())
