@@ -4,7 +4,7 @@ mod support;
 
 use std::future::{pending, ready};
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use ksef_stand_in::{Fault, StandIn};
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -13,42 +13,18 @@ use retry_runtime::{
     RetryPolicy, SendKsef, Watch, ksef_retry, with_http_retry,
 };
 use tokio::time::sleep;
-use tracing_subscriber::util::SubscriberInitExt;
 
-use support::{ClosedPort, Flaky, on_paused_clock, once, secs, status, too_many};
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+use support::{ClosedPort, Flaky, Log, on_paused_clock, once, secs, status, too_many};
 
 /// Gives the library's events and the Prometheus text.
 fn observe(run: impl FnOnce()) -> (String, String) {
-    // tracing remembers across threads whether anybody listens, and a recorder is known by its address.
+    // A recorder is known by its address.
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone: Result<MutexGuard<'_, ()>, _> = ALONE.lock();
     let (log, recorder) =
-        (Log::default(), Box::leak(Box::new(PrometheusBuilder::new().build_recorder())));
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt()
-        .without_time()
-        .with_ansi(false)
-        .with_max_level(tracing::Level::TRACE);
-    let _listening = subscriber.with_writer(move || writer.clone()).finish().set_default();
+        (Log::start(), Box::leak(Box::new(PrometheusBuilder::new().build_recorder())));
     metrics::with_local_recorder(recorder, run);
-
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
-    let own: Vec<_> =
-        log.lines().filter(|line| line.contains("retry_runtime:")).map(str::trim).collect();
-    (own.join("\n"), recorder.handle().render())
+    (log.events().join("\n"), recorder.handle().render())
 }
 
 /// `sum(metric{labels})`, as a query would have it.

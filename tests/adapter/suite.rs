@@ -198,10 +198,10 @@ async fn four_times(setup: &Setup, name: &str) -> Result<Bytes> {
 }
 
 async fn codes_classify_and_on_retry_apply(via: Via) {
-    let (mut setup, (retries, retried)) = (Setup::start(via).await, std::sync::mpsc::channel());
+    let (mut setup, (log, logged)) = (Setup::start(via).await, std::sync::mpsc::channel());
     setup.client = setup.client.with(|adapter| {
         let adapter = adapter.retry_codes([21165]).on_retry(move |error, retry| {
-            retries.send((error.status_code(), retry.attempt)).unwrap();
+            log.send((error.status_code(), retry.attempt)).unwrap();
         });
         adapter.classify(|error| {
             if error.status_code() == Some(409) {
@@ -215,7 +215,7 @@ async fn codes_classify_and_on_retry_apply(via: Via) {
         || setup.ksef.script("/", [Fault::exception(400, 21165, "Not yet"), Fault::Json(409)]);
     script();
     setup.download("1").await.unwrap();
-    assert_eq!(retried.try_iter().collect::<Vec<_>>(), [(Some(400), 1), (Some(409), 2)]);
+    assert_eq!(logged.try_iter().collect::<Vec<_>>(), [(Some(400), 1), (Some(409), 2)]);
     script();
     four_times(&setup, "2").await.expect("inside a call too");
 

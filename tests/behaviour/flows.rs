@@ -292,6 +292,6 @@ async fn a_shared_failure_does_not_start_a_waiter_over_that_has_made_progress() 
         has_read.notify_one();
         coalescer.run((), work).await
     });
-    let (_, waited) = tokio::join!(biased; coalescer.run((), work), waiter);
-    assert_eq!((waited.unwrap_err().status_code(), api.seen("/rate-limits")), (Some(503), 1));
+    let (_, result) = tokio::join!(biased; coalescer.run((), work), waiter);
+    assert_eq!((result.unwrap_err().status_code(), api.seen("/rate-limits")), (Some(503), 1));
 }

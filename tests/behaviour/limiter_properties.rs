@@ -15,7 +15,12 @@ const WINDOWS: [Duration; 2] = [ms(100), ms(1000)];
 
 #[derive(Clone, Debug)]
 enum Action {
-    Call { holds: u64, gives_up: Option<u64> },
+    Call {
+        holds: u64,
+        gives_up: Option<u64>,
+    },
+    /// Joins the line, and is then not polled for this long.
+    Pause(u64),
     Block(u64),
     Update([u32; 2]),
 }
@@ -41,10 +46,11 @@ fn quota(limits: [u32; 2]) -> Quota {
     Quota::new().per(limits[0], WINDOWS[0]).per(limits[1], WINDOWS[1])
 }
 
-fn actions() -> impl Strategy<Value = Vec<(u64, Action)>> {
+fn actions(pauses: u32) -> impl Strategy<Value = Vec<(u64, Action)>> {
     let call = (0..300_u64, proptest::option::weighted(0.3, 0..2000_u64));
     let action = prop_oneof![
         10 => call.prop_map(|(holds, gives_up)| Action::Call { holds, gives_up }),
+        pauses => (0..20_000_u64).prop_map(Action::Pause),
         1 => (0..1500_u64).prop_map(Action::Block),
         1 => [1..4_u32, 1..9_u32].prop_map(Action::Update),
     ];
@@ -52,6 +58,9 @@ fn actions() -> impl Strategy<Value = Vec<(u64, Action)>> {
 }
 
 async fn play(limits: [u32; 2], actions: Vec<(u64, Action)>) {
+    // The others pass a waiter that is a second late.
+    let has_pauses = actions.iter().any(|(_, action)| matches!(action, Action::Pause(_)));
+    let longest_stall = if has_pauses { ms(1001) } else { ms(1) };
     let (limiter, record) =
         (&Limiter::new(quota(limits)), &RefCell::new(Record { limits, ..Record::default() }));
     let (waiting, mut at) = (&std::cell::Cell::new(0), 0);
@@ -72,6 +81,18 @@ async fn play(limits: [u32; 2], actions: Vec<(u64, Action)>) {
                     record.borrow_mut().limits = limits;
                     limiter.update(quota(limits));
                 }
+                Action::Pause(length) => {
+                    let mut acquire = std::pin::pin!(limiter.acquire());
+                    if futures_util::poll!(&mut acquire).is_pending() {
+                        sleep(ms(length)).await;
+                        drop(acquire.await);
+                    }
+                    assert!(
+                        record.borrow().has_room(Instant::now()),
+                        "pause {number} broke a window"
+                    );
+                    record.borrow_mut().ends.push(Instant::now());
+                }
                 Action::Call { holds, gives_up } => {
                     waiting.set(waiting.get() + 1);
                     let permit = timeout(gives_up.map_or(secs(9999), ms), limiter.acquire()).await;
@@ -89,16 +110,18 @@ async fn play(limits: [u32; 2], actions: Vec<(u64, Action)>) {
         }
     });
     let watchdog = async {
+        let mut stalled: Option<(Instant, usize)> = None;
         loop {
-            sleep(ms(20)).await;
-            let (admitted, then) = (record.borrow().ends.len(), Instant::now());
-            let could_start = || waiting.get() > 0 && record.borrow().has_room(then);
-            if could_start() {
-                sleep(ms(1)).await;
-                assert!(
-                    record.borrow().ends.len() > admitted || !could_start(),
-                    "a call waits although there is room"
-                );
+            sleep(ms(5)).await;
+            let (admitted, now) = (record.borrow().ends.len(), Instant::now());
+            if waiting.get() == 0
+                || !record.borrow().has_room(now)
+                || stalled.is_some_and(|(_, before)| admitted > before)
+            {
+                stalled = None;
+            } else {
+                let (since, _) = *stalled.get_or_insert((now, admitted));
+                assert!(now - since <= longest_stall, "a call waits although there is room");
             }
         }
     };
@@ -112,7 +135,12 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn never_exceeds_a_window_never_stalls_and_keeps_the_order(limits in [1..4_u32, 1..9_u32], actions in actions()) {
+    fn never_exceeds_a_window_never_stalls_and_keeps_the_order(limits in [1..4_u32, 1..9_u32], actions in actions(0)) {
+        on_paused_clock(play(limits, actions));
+    }
+
+    #[test]
+    fn the_same_with_waiters_that_are_not_polled(limits in [1..4_u32, 1..9_u32], actions in actions(4)) {
         on_paused_clock(play(limits, actions));
     }
 

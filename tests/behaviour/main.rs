@@ -12,6 +12,7 @@ mod limiter;
 mod limiter_properties;
 mod nesting;
 mod paced_work;
+mod paused_streams;
 mod polling;
 mod programs;
 mod schedule;

@@ -200,8 +200,8 @@ async fn check(api: &Api, session: &str, seed: u64) -> bool {
         assert!(applied == 0 || is_told, "{write} was applied, but {result:?} in {program:?}");
     }
     for (page, least, most) in generator.pages.iter().filter(|_| result.is_ok()) {
-        let seen = run.pages_seen.borrow().iter().filter(|seen| *seen == page).count();
-        assert!((*least..=*most).contains(&seen), "{page} was seen {seen} times in {program:?}");
+        let times = run.pages_seen.borrow().iter().filter(|seen| *seen == page).count();
+        assert!((*least..=*most).contains(&times), "{page} was seen {times} times in {program:?}");
     }
     result.is_ok()
 }

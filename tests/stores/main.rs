@@ -1,10 +1,13 @@
-//! One suite of limiter behaviour against both stores, and what only Redis does.
+//! One suite of limiter behaviour against each store, and what only one of them does.
 //!
 //! It has a harness of its own so that the Redis tests can be reported as ignored where
 //! `redis-server` is missing. Under `CI` they always run.
 
+mod disk_only;
 mod processes;
+mod proxy;
 mod redis_only;
+mod redis_unwell;
 mod server;
 mod suite;
 #[path = "../support/mod.rs"]
@@ -35,19 +38,26 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let (mut local, mut shared) = (Vec::new(), Vec::new());
-    macro_rules! on_both_stores {
+    macro_rules! on_every_store {
         ($($test:ident)*) => {$(
-            local.push(trial(format!("local::{}", stringify!($test)), async || suite::$test(KsefLimiters::new()).await));
+            local.push(trial(format!("local::{}", stringify!($test)), async || {
+                let ksef = KsefLimiters::new();
+                suite::$test([ksef.clone(), ksef]).await;
+            }));
+            local.push(trial(format!("disk::{}", stringify!($test)), async || {
+                let folder = tempfile::tempdir().unwrap();
+                suite::$test([(); 2].map(|()| KsefLimiters::on_disk(&folder).unwrap())).await;
+            }));
             shared.push(trial(format!("redis::{}", stringify!($test)), async || {
                 let server = Server::start().await;
-                suite::$test(server.limiters().await).await;
+                suite::$test([server.limiters().await, server.limiters().await]).await;
             }));
         )*};
     }
-    macro_rules! on_redis {
-        ($($test:path),* $(,)?) => {$(shared.push(trial(stringify!($test).replace(' ', ""), $test));)*};
+    macro_rules! add {
+        ($list:ident: $($test:path),* $(,)?) => {$($list.push(trial(stringify!($test).replace(' ', ""), $test));)*};
     }
-    on_both_stores! {
+    on_every_store! {
         windows_hold_and_callers_keep_their_order
         a_slot_is_held_until_a_window_after_its_attempt
         a_dropped_waiter_costs_nothing
@@ -56,7 +66,29 @@ fn main() -> ExitCode {
         update_applies_to_waiting_calls
         contexts_and_routes_count_apart
     }
-    on_redis![
+    add![local:
+        disk_only::a_restart_remembers_windows_and_blocks_with_no_flush,
+        disk_only::a_version_1_folder_is_read,
+        disk_only::damage_gives_an_event_and_what_is_left_still_counts,
+        disk_only::a_file_that_cannot_be_used_leaves_the_processs_own_limits,
+        disk_only::a_newer_format_is_left_untouched,
+        disk_only::a_clock_that_was_put_back_gives_an_event,
+        disk_only::a_context_id_names_no_path_and_the_folder_is_private,
+        disk_only::the_folder_follows_use,
+        disk_only::waiting_for_the_lock_does_not_stall_the_thread,
+        disk_only::a_folder_that_cannot_be_created_is_an_error,
+        processes::four_processes_on_disk_keep_to_one_limit_while_others_are_killed,
+    ];
+    add![shared:
+        redis_unwell::out_of_memory_gives_an_event_and_the_local_pace,
+        redis_unwell::ends_are_delivered_when_the_link_is_back,
+        redis_unwell::slots_are_asked_for_side_by_side,
+        redis_unwell::a_key_of_the_wrong_type_affects_only_its_counter,
+        redis_unwell::a_block_that_arrives_late_is_over,
+        redis_unwell::a_permit_can_be_dropped_during_shutdown,
+        redis_unwell::a_refusal_names_its_cause,
+        redis_unwell::the_documented_acl_is_enough,
+        redis_unwell::an_empty_namespace_is_shared_on_a_cluster,
         redis_only::a_restart_remembers_windows_and_blocks,
         redis_only::calls_go_on_while_redis_is_stopped_and_share_again,
         redis_only::calls_go_on_while_redis_hangs,

@@ -4,17 +4,18 @@ use std::process::Stdio;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
-use retry_runtime::{KsefLimiters, Quota};
+use retry_runtime::{Group, KsefLimiters, Quota, RateLimits};
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::redis_only::SLOTS;
 use crate::server::{Server, connect};
-use crate::suite::limiter;
-use crate::support::{ms, secs};
+use crate::suite::{limiter, refusal};
+use crate::support::{Log, ms, secs};
 
-/// Holds a worker's Redis port, number of calls and time for each.
+/// Holds a worker's store (a Redis port or a folder), number of calls and time for each.
 pub const JOB: &str = "STORES_TEST_JOB";
 
 fn quota() -> Quota {
@@ -23,8 +24,20 @@ fn quota() -> Quota {
 
 /// Prints the time, in microseconds, at which each call starts.
 pub async fn work(job: &str) {
-    let [port, calls, hold_ms] = serde_json::from_str(job).unwrap();
-    let ksef = KsefLimiters::redis(connect(u16::try_from(port).unwrap()).await, "office");
+    let (store, calls, hold_ms): (String, u32, u64) = serde_json::from_str(job).unwrap();
+    let ksef = match store.parse() {
+        Ok(port) => KsefLimiters::redis(connect(port).await, "office"),
+        Err(_) => KsefLimiters::on_disk(store).unwrap(),
+    };
+    if calls == 0 {
+        // Writes as fast as it can, to be killed in the middle of it.
+        let limiters = ksef.context("doomed");
+        limiters
+            .update(&RateLimits::default().with(Group::Other, Quota::new().per(u32::MAX, ms(1))));
+        loop {
+            drop(limiters.group(Group::Other).acquire().await);
+        }
+    }
     let limiter = limiter(&ksef, quota());
     let call = async |_| {
         let _permit = limiter.acquire().await;
@@ -35,16 +48,41 @@ pub async fn work(job: &str) {
     ksef.flush().await;
 }
 
-fn worker(server: &Server, calls: u32, hold_ms: u32) -> Child {
+fn worker(store: &impl ToString, calls: u32, hold_ms: u32) -> Child {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.env(JOB, format!("[{}, {calls}, {hold_ms}]", server.port));
+    command.env(JOB, json!([store.to_string(), calls, hold_ms]).to_string());
     command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap()
 }
 
 pub async fn four_processes_never_exceed_a_window_together() {
     let server = Server::start().await;
+    four_workers_keep_to_the_limit(&server.port).await;
+}
+
+pub async fn four_processes_on_disk_keep_to_one_limit_while_others_are_killed() {
+    let folder = tempfile::tempdir().unwrap();
+    let kill = async {
+        for lifetime in 0..20 {
+            let mut doomed = worker(&folder.path().display(), 0, 0);
+            sleep(ms(30 + lifetime)).await;
+            doomed.kill().await.unwrap();
+        }
+    };
+    let path = folder.path().display();
+    tokio::join!(four_workers_keep_to_the_limit(&path), kill);
+
+    let log = Log::start();
+    assert_eq!(
+        refusal(&KsefLimiters::on_disk(&folder).unwrap().context("doomed").group(Group::Anonymous))
+            .await,
+        None
+    );
+    assert_eq!(log.events(), [""; 0], "no dead process holds the lock");
+}
+
+async fn four_workers_keep_to_the_limit(store: &impl ToString) {
     let mut starts = Vec::new();
-    for output in join_all((0..4).map(|_| worker(&server, 20, 5).wait_with_output())).await {
+    for output in join_all((0..4).map(|_| worker(store, 20, 5).wait_with_output())).await {
         let printed = String::from_utf8(output.unwrap().stdout).unwrap();
         starts.extend(printed.lines().map(|line| line.parse::<u64>().unwrap()));
     }
@@ -57,7 +95,7 @@ pub async fn four_processes_never_exceed_a_window_together() {
 
 pub async fn a_killed_process_frees_its_slots() {
     let server = Server::start().await;
-    let mut doomed = worker(&server, 4, 999_000);
+    let mut doomed = worker(&server.port, 4, 999_000);
     let mut lines = BufReader::new(doomed.stdout.take().unwrap()).lines();
     for _ in 0..4 {
         lines.next_line().await.unwrap().unwrap();

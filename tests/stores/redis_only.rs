@@ -43,7 +43,7 @@ pub async fn calls_go_on_while_redis_is_stopped_and_share_again() {
     assert_eq!([refusal(&hourly).await, refusal(&hourly).await], [None, None]);
     assert!(refusal(&hourly).await.is_some(), "the process still keeps to the limit");
 
-    let server = Server::start_on(port).await;
+    let server = Server::start_on(port, &[]).await;
     let (other, blocked) = (server.limiters().await, ksef.context("a").group(Group::InvoiceStatus));
     other.context("a").group(Group::InvoiceStatus).block_for(secs(999));
     let until_shared = async {

@@ -19,6 +19,10 @@ pub fn is_installed() -> bool {
     Command::new("redis-server").arg("--version").output().is_ok()
 }
 
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 pub async fn connect(port: u16) -> ConnectionManager {
     let config = ConnectionManagerConfig::new().set_max_delay(ms(50)).set_number_of_retries(200);
     let client = Client::open(format!("redis://127.0.0.1:{port}")).unwrap();
@@ -27,13 +31,14 @@ pub async fn connect(port: u16) -> ConnectionManager {
 
 impl Server {
     pub async fn start() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        Self::start_on(port).await
+        Self::start_on(free_port(), &[]).await
     }
 
-    pub async fn start_on(port: u16) -> Self {
+    pub async fn start_on(port: u16, options: &[&str]) -> Self {
         let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+        command
+            .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
+            .args(options);
         let server = Self {
             port,
             process: command.stdout(Stdio::null()).spawn().expect("redis-server is installed"),

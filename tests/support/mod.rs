@@ -2,8 +2,10 @@
 
 #![allow(dead_code, reason = "each binary uses a part")]
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::io;
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use ksef_stand_in::StandIn;
@@ -91,6 +93,44 @@ impl ClosedPort {
 
     pub fn url(&self) -> String {
         format!("http://{}/v2", self.0.local_addr().unwrap())
+    }
+}
+
+/// The library's events on this thread.
+pub struct Log;
+
+thread_local!(static LOGGED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+
+impl Log {
+    pub fn start() -> Self {
+        // One subscriber for all threads, since tracing remembers across them whether anybody listens.
+        static INSTALL: Once = Once::new();
+        INSTALL.call_once(|| {
+            let subscriber = tracing_subscriber::fmt().without_time().with_ansi(false);
+            subscriber.with_max_level(tracing::Level::TRACE).with_writer(|| Self).init();
+        });
+        LOGGED.take();
+        Self
+    }
+
+    /// Those since the last call.
+    #[expect(clippy::unused_self, reason = "it proves that the log has been started")]
+    pub fn events(&self) -> Vec<String> {
+        let text = String::from_utf8(LOGGED.take()).unwrap();
+        text.lines()
+            .filter(|line| line.contains("retry_runtime:"))
+            .map(|line| line.trim().to_owned())
+            .collect()
+    }
+}
+
+impl io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        LOGGED.with_borrow_mut(|logged| logged.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

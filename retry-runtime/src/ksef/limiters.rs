@@ -1,17 +1,20 @@
 //! The limiters of all contexts behind one address.
 
 use std::collections::HashMap;
-use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{fmt, io};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::context::{Budget, ContextLimiters};
 use crate::limiter::Stores;
+use crate::limiter::store::disk::Disk;
 use crate::sync::lock;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 const FEWEST_TO_SWEEP: usize = 64;
 
 /// KSeF's limits for one environment and one outgoing address. Clones share the counters.
@@ -44,6 +47,23 @@ impl KsefLimiters {
     #[must_use]
     pub fn new() -> Self {
         Self::with_stores(None)
+    }
+
+    /// Limiters that are kept in `folder`, so that they outlive a restart and hold for all the
+    /// processes of this machine that use it. The folder is created for its owner alone.
+    ///
+    /// If a file cannot be used, calls go on under this process's own limits, with an event.
+    ///
+    /// ```no_run
+    /// let limiters = retry_runtime::KsefLimiters::on_disk("state/ksef")?;
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the folder cannot be created.
+    pub fn on_disk(folder: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self::with_stores(Some(Arc::new(Disk::open(folder.as_ref())?))))
     }
 
     /// Limiters that all processes with the same Redis or Valkey and `namespace` share, and that
@@ -89,11 +109,13 @@ impl KsefLimiters {
         ContextLimiters { own: own.clone(), anonymous: self.anonymous.clone() }
     }
 
-    /// Waits until Redis has been told of every ended request and every block, which happens in
-    /// the background. Call it before a job exits. Without Redis it returns at once.
+    /// Waits, for up to 5 s, until the store has been told of every ended request and every block.
+    ///
+    /// With Redis that happens in the background, so call it before a job exits. Limits on disk
+    /// do not need it.
     pub async fn flush(&self) {
         if let Some(stores) = &self.stores {
-            stores.flush().await;
+            _ = timeout(LONGEST_FLUSH, stores.in_flight().all_done()).await;
         }
     }
 

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::queue::{Later, Refusal, Ticket, Turn, WaitLimit};
-use super::store::{Answer, LeaseId};
-use super::{Limiter, Permit};
+use super::queue::{Refusal, Ticket, Turn, WaitLimit};
+use super::{Limiter, Permit, watchdog};
 use crate::alarm::Alarm;
 use crate::telemetry::{Name, events};
 
@@ -22,23 +21,16 @@ struct Place {
     limiter: Limiter,
     ticket: Ticket,
     alarm: Alarm,
-    /// Since when it has waited; `None` once the wait has been announced.
-    unannounced_since: Option<Instant>,
-    lease: Option<Lease>,
-}
-
-/// A slot asked of the shared store.
-struct Lease {
-    id: LeaseId,
-    /// `None` once it is granted.
-    answer: Option<Answer>,
+    since: Instant,
+    is_announced: bool,
 }
 
 impl Acquire {
+    #[inline]
     pub(crate) fn poll(
         &mut self,
         limiter: &Limiter,
-        wait_limit: WaitLimit,
+        limit: WaitLimit,
         name: Option<Name>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Refusal>> {
@@ -47,20 +39,20 @@ impl Acquire {
         } else {
             let now = Instant::now();
             let mut queue = limiter.queue();
-            if limiter.store().is_none() && queue.is_open(now) {
+            if queue.is_open(now) {
                 let slot = queue.slots.take(now);
                 drop(queue);
                 return Poll::Ready(Ok(Permit::new(limiter, slot, None)));
             }
             self.0.insert(Box::new(Place {
-                ticket: queue.join(cx.waker(), wait_limit, now)?,
+                ticket: queue.join(cx.waker(), limit, now)?,
                 limiter: limiter.clone(),
                 alarm: Alarm::default(),
-                unannounced_since: Some(now),
-                lease: None,
+                since: now,
+                is_announced: false,
             }))
         };
-        let result = ready!(place.poll(wait_limit, name, cx));
+        let result = ready!(place.poll(limit, name, cx));
         self.0 = None;
         Poll::Ready(result)
     }
@@ -76,67 +68,64 @@ impl Acquire {
 impl Place {
     fn poll(
         &mut self,
-        wait_limit: WaitLimit,
+        limit: WaitLimit,
         name: Option<Name>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Refusal>> {
         loop {
             let now = Instant::now();
             let mut queue = self.limiter.queue();
-            let turn = queue.check(self.ticket, cx.waker(), wait_limit, now);
-            let granted = self.lease.as_ref().is_some_and(|lease| lease.answer.is_none());
-            if matches!(turn, Turn::Now) && (granted || self.limiter.store().is_none()) {
-                let lease = self.lease.take().map(|lease| lease.id);
-                return Poll::Ready(Ok(Permit::new(&self.limiter, queue.slots.take(now), lease)));
-            }
-            drop(queue);
-            match turn {
-                Turn::Now => ready!(self.poll_store(cx)),
-                Turn::Later(later) => {
-                    self.give_back_lease();
-                    let Some(Later { soonest, check }) = later else {
-                        return Poll::Pending;
-                    };
-                    if let Some(since) =
-                        self.unannounced_since.take_if(|since| soonest - *since > LONG_WAIT)
-                    {
-                        events::long_wait(name, soonest - since);
-                    }
-                    ready!(self.alarm.poll(check, cx));
+            let turn = queue.check(self.ticket, cx.waker(), limit, now);
+            let check = match turn {
+                Turn::Now => {
+                    let lease = queue.leases.as_mut().and_then(|leases| leases.take());
+                    return Poll::Ready(Ok(Permit::new(
+                        &self.limiter,
+                        queue.slots.take(now),
+                        lease,
+                    )));
                 }
                 Turn::Refused(refusal) => return Poll::Ready(Err(refusal)),
+                _ if queue.begin_asking(now) => {
+                    let quota = queue.slots.quota.clone();
+                    drop(queue);
+                    // The store may answer at once, so look again.
+                    self.limiter.ask_store(&quota);
+                    continue;
+                }
+                Turn::WhenWoken => None,
+                Turn::Later { soonest, check } => Some((soonest, check)),
+            };
+            let needs_watchdog =
+                queue.watchdog.is_none() && (queue.len() > 1 || queue.leases.is_some());
+            if needs_watchdog {
+                queue.watchdog = Some(Box::default());
             }
-        }
-    }
-
-    /// Asks while still first in line: that keeps the order, and spends no local slot on waiting.
-    fn poll_store(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let lease = self.lease.get_or_insert_with(|| {
-            let (id, quota) = (rand::random(), self.limiter.quota());
-            let answer = self.limiter.store().map(|store| store.take(id, &quota));
-            Lease { id, answer }
-        });
-        if let Some(answer) = &mut lease.answer {
-            let wait = ready!(answer.as_mut().poll(cx));
-            lease.answer = None;
-            if !wait.is_zero() {
-                self.lease = None;
-                self.limiter.queue().hold(wait, Instant::now());
+            drop(queue);
+            if needs_watchdog {
+                watchdog::spawn(&self.limiter);
             }
-        }
-        Poll::Ready(())
-    }
+            self.limiter.give_back_spare_leases(now);
 
-    fn give_back_lease(&mut self) {
-        if let (Some(lease), Some(store)) = (self.lease.take(), self.limiter.store()) {
-            store.give_back(lease.id);
+            let Some((soonest, mut check)) = check else { return Poll::Pending };
+            if !self.is_announced && soonest - self.since > LONG_WAIT {
+                self.is_announced = true;
+                events::long_wait(name, soonest - self.since);
+            }
+            // Behind others, the alarm is only a backstop. It backs off, since blocks can make
+            // one estimate after another come too early.
+            if check > soonest {
+                check += now - self.since;
+            }
+            ready!(self.alarm.poll(check, cx));
         }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.give_back_lease();
-        self.limiter.queue().leave(self.ticket);
+        let now = Instant::now();
+        self.limiter.queue().leave(self.ticket, now);
+        self.limiter.give_back_spare_leases(now);
     }
 }

@@ -3,10 +3,12 @@
 mod acquire;
 #[cfg(feature = "http")]
 mod config;
+mod leases;
 mod queue;
 mod quota;
 mod slots;
 pub(crate) mod store;
+mod watchdog;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -25,7 +27,7 @@ use crate::policy::LONGEST_BLOCK;
 use crate::sync::lock;
 use queue::Queue;
 use slots::SlotId;
-use store::{LeaseId, Store};
+use store::{LeaseId, Reply, Store};
 
 /// Keeps requests within a [`Quota`], first come, first served. Clones share the counters.
 ///
@@ -98,7 +100,7 @@ impl Limiter {
         let mut queue = self.queue();
         if queue.slots.quota != quota {
             queue.slots.quota = quota;
-            queue.release_hold(now);
+            queue.quota_changed(now);
         }
     }
 
@@ -114,6 +116,7 @@ impl Limiter {
     ) -> Self {
         let mut queue = Queue::default();
         queue.slots.quota = quota;
+        queue.leases = store.is_some().then(Box::default);
         Self(Arc::new(Shared { queue: Mutex::new(queue), store, counter }))
     }
 
@@ -136,6 +139,20 @@ impl Limiter {
         Arc::strong_count(&self.0) == 1 && self.queue().is_blank(now)
     }
 
+    fn ask_store(&self, quota: &Quota) {
+        if let Some(store) = self.store() {
+            store.take(quota, Reply::new(self));
+        }
+    }
+
+    fn give_back_spare_leases(&self, now: Instant) {
+        let Some(store) = self.store() else { return };
+        while let Some(lease) = { self.queue().spare_lease(now) } {
+            store.give_back(lease);
+        }
+    }
+
+    #[inline]
     fn queue(&self) -> MutexGuard<'_, Queue> {
         lock(&self.0.queue)
     }
@@ -180,7 +197,7 @@ impl Permit {
         }
         let mut queue = self.limiter.queue();
         queue.slots.give_back(self.slot);
-        queue.wake_first();
+        queue.wake_first(Instant::now());
     }
 }
 

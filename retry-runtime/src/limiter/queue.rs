@@ -3,18 +3,28 @@
 //! Only the first in line watches for a slot, and wakes the second as it leaves.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::task::Waker;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::leases::Leases;
 use super::slots::Slots;
+use super::store::LeaseId;
 
-/// How long the first in line may leave a free slot untaken before the others pass it. Without
-/// this, a future that is no longer polled, as in a paused `buffered` stream, would stall them all.
+/// How late the first in line may be before the others pass it. Without this, a future that is no
+/// longer polled, as in a paused `buffered` stream, would stall them all.
 const GRACE: Duration = Duration::from_secs(1);
+/// Polling a long line takes time in itself, which must not look like a pause.
+const GRACE_PER_WAITER: Duration = Duration::from_micros(5);
+/// A store answers within this, or is given up on.
+const STORE_TIME: Duration = Duration::from_millis(500);
 
-const HOLD_IS_FRESH_FOR: Duration = Duration::from_secs(5);
+/// Looking for waiters to refuse takes a step for each. These allow so many steps for each waiter
+/// that joins or leaves and for each block, so that many blocks on a long line stay affordable.
+const STEPS_PER_MOVE: usize = 4;
+const STEPS_PER_BLOCK: usize = 256;
 
 pub(super) type Ticket = u64;
 
@@ -36,40 +46,42 @@ pub(crate) struct Refusal {
 
 pub(super) enum Turn {
     Now,
-    /// Not before `soonest`; look again at `check` or when woken. `None` while a limit is 0.
-    Later(Option<Later>),
+    /// Not before `soonest`; look again at `check` or when woken.
+    Later {
+        soonest: Instant,
+        check: Instant,
+    },
+    /// A limit is 0, or the store has yet to answer.
+    WhenWoken,
     Refused(Refusal),
-}
-
-pub(super) struct Later {
-    pub(super) soonest: Instant,
-    pub(super) check: Instant,
-}
-
-/// Word from the shared store that other processes hold the slots.
-#[derive(Clone, Copy)]
-struct Hold {
-    until: Instant,
-    /// They may give one back, so the store is asked again from time to time.
-    stale_at: Instant,
 }
 
 struct Waiter {
     waker: Waker,
-    wait_limit: WaitLimit,
+    limit: WaitLimit,
+}
+
+/// A task that notices when the first in line is late, since no waiter may be due for an hour.
+#[derive(Default)]
+pub(super) struct Watchdog {
+    pub(super) waker: Option<Waker>,
+    pub(super) wakes_at: Option<Instant>,
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     pub(super) slots: Slots,
+    /// Only with a store.
+    pub(super) leases: Option<Box<Leases>>,
+    pub(super) watchdog: Option<Box<Watchdog>>,
     blocked_until: Option<Instant>,
-    hold: Option<Hold>,
     waiters: BTreeMap<Ticket, Waiter>,
     /// Waiters that were turned away and have yet to hear of it.
     refused: BTreeMap<Ticket, Refusal>,
     next_ticket: Ticket,
-    /// Since when the first in line has been seen to leave a free slot untaken.
-    idle_since: Option<Instant>,
+    /// When the first in line should next be polled.
+    first_due: Option<Instant>,
+    steps_allowed: usize,
 }
 
 impl WaitLimit {
@@ -85,32 +97,39 @@ impl WaitLimit {
 
 impl Queue {
     /// Whether a newcomer can start without joining the line.
+    #[inline]
     pub(super) fn is_open(&mut self, now: Instant) -> bool {
-        self.slots.advance(now);
-        self.waiters.is_empty() && self.turn(0, now) == Some(now)
+        self.waiters.is_empty()
+            && self.leases.is_none()
+            && !self.is_blocked(now)
+            && self.slots.has_room(now)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.waiters.len()
     }
 
     pub(super) fn refusal_of_newcomer(
         &mut self,
-        wait_limit: WaitLimit,
+        limit: WaitLimit,
         now: Instant,
     ) -> Option<Refusal> {
-        self.slots.advance(now);
-        wait_limit.refusal(self.turn(self.waiters.len(), now), now)
+        self.advance(now);
+        limit.refusal(self.turn(self.waiters.len(), now), now)
     }
 
     pub(super) fn join(
         &mut self,
         waker: &Waker,
-        wait_limit: WaitLimit,
+        limit: WaitLimit,
         now: Instant,
     ) -> Result<Ticket, Refusal> {
-        if let Some(refusal) = self.refusal_of_newcomer(wait_limit, now) {
+        if let Some(refusal) = self.refusal_of_newcomer(limit, now) {
             return Err(refusal);
         }
         self.next_ticket += 1;
-        let waker = waker.clone();
-        self.waiters.insert(self.next_ticket, Waiter { waker, wait_limit });
+        self.steps_allowed = self.steps_allowed.saturating_add(STEPS_PER_MOVE);
+        self.waiters.insert(self.next_ticket, Waiter { waker: waker.clone(), limit });
         Ok(self.next_ticket)
     }
 
@@ -118,81 +137,134 @@ impl Queue {
         &mut self,
         ticket: Ticket,
         waker: &Waker,
-        wait_limit: WaitLimit,
+        limit: WaitLimit,
         now: Instant,
     ) -> Turn {
         if let Some(&refusal) = self.refused.get(&ticket) {
             return Turn::Refused(refusal);
         }
-        self.slots.advance(now);
+        if self.first() == Some(ticket) {
+            self.first_due = None;
+        }
+        self.advance(now);
         // A waiter that was passed over gets its place back.
         self.waiters
             .entry(ticket)
             .and_modify(|waiter| waiter.waker.clone_from(waker))
-            .or_insert_with(|| Waiter { waker: waker.clone(), wait_limit });
+            .or_insert_with(|| Waiter { waker: waker.clone(), limit });
 
-        let opening = self.turn(0, now);
-        let is_open = opening == Some(now);
-        if is_open && self.first() != Some(ticket) {
-            self.pass_over_idle(ticket, now);
-        }
         let first = self.first().unwrap_or(ticket);
         if first != ticket {
             // Some of the tickets in between may have left, so this can only overstate.
             let ahead = usize::try_from(ticket - first).unwrap_or(usize::MAX);
             let turn = self.turn(ahead.min(self.waiters.len() - 1), now);
-            return Turn::Later(turn.map(|soonest| {
-                let check = if is_open { now } else { soonest } + GRACE;
-                Later { soonest, check }
-            }));
+            return turn.map_or(Turn::WhenWoken, |soonest| Turn::Later {
+                soonest,
+                check: soonest + GRACE,
+            });
         }
-        self.idle_since = None;
-        match wait_limit.refusal(opening, now) {
-            Some(refusal) => Turn::Refused(refusal),
-            None if is_open => Turn::Now,
-            None => Turn::Later(opening.map(|at| {
-                let stale_at = self.fresh_hold(now).map(|hold| hold.stale_at);
-                Later { soonest: at, check: stale_at.map_or(at, |stale_at| stale_at.min(at)) }
-            })),
-        }
+        let opening = self.turn(0, now);
+        let leases = self.leases.as_deref();
+        let (turn, due) = match (limit.refusal(opening, now), opening) {
+            (Some(refusal), _) => (Turn::Refused(refusal), None),
+            (None, None) => (Turn::WhenWoken, None),
+            (None, Some(soonest)) if soonest > now => {
+                let ask_again = leases.and_then(|leases| leases.ask_again_at(now));
+                let check = ask_again.map_or(soonest, |at| at.min(soonest));
+                (Turn::Later { soonest, check }, Some(check))
+            }
+            _ if leases.is_none_or(Leases::has_granted) => (Turn::Now, None),
+            _ => (Turn::WhenWoken, Some(now + STORE_TIME)),
+        };
+        self.expect_first(due);
+        turn
     }
 
-    pub(super) fn leave(&mut self, ticket: Ticket) {
+    pub(super) fn leave(&mut self, ticket: Ticket, now: Instant) {
         let was_first = self.first() == Some(ticket);
         self.waiters.remove(&ticket);
         self.refused.remove(&ticket);
+        self.steps_allowed = self.steps_allowed.saturating_add(STEPS_PER_MOVE);
         if was_first {
-            self.wake_first();
+            self.first_due = None;
+            self.wake_first(now);
         }
     }
 
     pub(super) fn block(&mut self, until: Instant, now: Instant) {
         if self.blocked_until < Some(until) {
             self.blocked_until = Some(until);
-            self.reckon(now);
-        }
-    }
-
-    pub(super) fn hold(&mut self, wait: Duration, now: Instant) {
-        self.hold = Some(Hold { until: now + wait, stale_at: now + wait.min(HOLD_IS_FRESH_FOR) });
-        self.reckon(now);
-    }
-
-    /// After a change of quota, under which the store may answer differently.
-    pub(super) fn release_hold(&mut self, now: Instant) {
-        self.hold = None;
-        self.reckon(now);
-    }
-
-    pub(super) fn wake_first(&mut self) {
-        self.idle_since = None;
-        if let Some(first) = self.waiters.values().next() {
-            first.waker.wake_by_ref();
+            self.reckon_if_affordable(now);
         }
     }
 
     pub(super) fn is_blocked(&self, now: Instant) -> bool {
         self.blocked_until > Some(now)
+    }
+
+    /// Whether the store should be asked for one more slot, which then counts as asked for.
+    pub(super) fn begin_asking(&mut self, now: Instant) -> bool {
+        let Some(leases) = self.leases.as_deref().filter(|leases| leases.may_ask(now)) else {
+            return false;
+        };
+        let covered = leases.covered();
+        let is_needed = covered < self.waiters.len() && self.turn(covered, now) == Some(now);
+        if let Some(leases) = self.leases.as_deref_mut().filter(|_| is_needed) {
+            leases.ask();
+        }
+        is_needed
+    }
+
+    /// Takes the store's answer: zero grants the lease, and anything else is the time to wait.
+    pub(super) fn answer(&mut self, lease: LeaseId, wait: Duration, now: Instant) {
+        if let Some(leases) = &mut self.leases {
+            leases.answer(lease, wait, now);
+        }
+        if wait.is_zero() { self.wake_first(now) } else { self.reckon_if_affordable(now) }
+    }
+
+    /// A granted lease that no waiter can use now.
+    pub(super) fn spare_lease(&mut self, now: Instant) -> Option<LeaseId> {
+        let last = self.leases.as_ref()?.granted().checked_sub(1)?;
+        let is_spare = last >= self.waiters.len() || self.turn(last, now) != Some(now);
+        self.leases.as_mut().filter(|_| is_spare)?.take()
+    }
+
+    /// After a change of quota, under which the store may answer differently.
+    pub(super) fn quota_changed(&mut self, now: Instant) {
+        if let Some(leases) = &mut self.leases {
+            leases.release_hold();
+        }
+        self.reckon(now);
+    }
+
+    pub(super) fn wake_first(&mut self, now: Instant) {
+        if let Some(first) = self.waiters.values().next() {
+            first.waker.wake_by_ref();
+        }
+        // With nobody in line, this lets the watchdog end.
+        self.expect_first(Some(self.first_due.map_or(now, |due| due.min(now))));
+    }
+
+    /// When the first in line will count as no longer polled.
+    pub(super) fn first_is_late_at(&self) -> Option<Instant> {
+        let waiters = u32::try_from(self.waiters.len()).unwrap_or(u32::MAX);
+        // In whole seconds, so that the usual line has exactly one.
+        let extra = Duration::from_secs((GRACE_PER_WAITER * waiters).as_secs());
+        Some(self.first_due? + GRACE + extra)
+    }
+
+    /// Forgets what no window holds any more, and passes over waiters that are no longer polled.
+    pub(super) fn advance(&mut self, now: Instant) {
+        self.slots.advance(now);
+        if self.first_is_late_at().is_some_and(|late| late <= now) {
+            // A paused stream holds many. So all are called, and those that answer get their
+            // places back.
+            self.first_due = None;
+            for waiter in mem::take(&mut self.waiters).into_values() {
+                waiter.waker.wake();
+            }
+        }
     }
 
     /// Whether forgetting this queue would lose nothing.
@@ -201,13 +273,37 @@ impl Queue {
         self.slots.is_empty() && !self.is_blocked(now)
     }
 
+    fn expect_first(&mut self, due: Option<Instant>) {
+        self.first_due = due;
+        if let (Some(late), Some(watchdog)) = (self.first_is_late_at(), &mut self.watchdog)
+            && watchdog.wakes_at.is_none_or(|at| late < at)
+            && let Some(waker) = watchdog.waker.take()
+        {
+            waker.wake();
+        }
+    }
+
+    /// A waiter that this leaves out is refused when it comes first, or cut off by its deadline.
+    fn reckon_if_affordable(&mut self, now: Instant) {
+        self.steps_allowed = self.steps_allowed.saturating_add(STEPS_PER_BLOCK);
+        match self.steps_allowed.checked_sub(self.waiters.len()) {
+            Some(left) => {
+                self.steps_allowed = left;
+                self.reckon(now);
+            }
+            None => self.wake_first(now),
+        }
+    }
+
     /// Turns away the waiters whose turn can no longer come in time.
     fn reckon(&mut self, now: Instant) {
         self.slots.advance(now);
-        let mut waiters = std::mem::take(&mut self.waiters);
-        let mut ahead = 0;
+        let (first, mut waiters) = (self.first(), mem::take(&mut self.waiters));
+        let (is_shut, mut ahead) = (self.turn(0, now).is_none(), 0);
         waiters.retain(|&ticket, waiter| {
-            let Some(refusal) = waiter.wait_limit.refusal(self.turn(ahead, now), now) else {
+            let can_be_late = is_shut || matches!(waiter.limit, WaitLimit::Deadline(Some(_)));
+            let refusal = can_be_late.then(|| waiter.limit.refusal(self.turn(ahead, now), now));
+            let Some(refusal) = refusal.flatten() else {
                 ahead += 1;
                 return true;
             };
@@ -216,22 +312,10 @@ impl Queue {
             false
         });
         self.waiters = waiters;
-        self.wake_first();
-    }
-
-    /// Passes all who are ahead of `ticket`, since a paused stream holds many. Any that are
-    /// still being polled get their places back.
-    fn pass_over_idle(&mut self, ticket: Ticket, now: Instant) {
-        if *self.idle_since.get_or_insert(now) + GRACE <= now {
-            let behind = self.waiters.split_off(&ticket);
-            for passed in std::mem::replace(&mut self.waiters, behind).into_values() {
-                passed.waker.wake();
-            }
+        if self.first() != first {
+            self.first_due = None;
         }
-    }
-
-    fn fresh_hold(&self, now: Instant) -> Option<Hold> {
-        self.hold.filter(|hold| now < hold.stale_at)
+        self.wake_first(now);
     }
 
     fn first(&self) -> Option<Ticket> {
@@ -239,7 +323,7 @@ impl Queue {
     }
 
     fn turn(&self, ahead: usize, now: Instant) -> Option<Instant> {
-        let held_until = self.fresh_hold(now).map(|hold| hold.until);
+        let held_until = self.leases.as_ref().and_then(|leases| leases.held_until(ahead, now));
         let from = self.blocked_until.max(held_until).map_or(now, |until| until.max(now));
         self.slots.turn(ahead, from, now)
     }

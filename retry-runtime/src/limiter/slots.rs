@@ -18,20 +18,25 @@ pub(super) type SlotId = u64;
 #[derive(Default)]
 pub(super) struct Slots {
     pub(super) quota: Quota,
-    /// With the time at which each counts as ended regardless; oldest first.
-    running: VecDeque<(SlotId, Instant)>,
+    /// For each slot from `first_id` on, the time at which it counts as ended regardless, or `None`
+    /// once it has ended. The first is never `None`.
+    started: VecDeque<Option<Instant>>,
+    first_id: SlotId,
+    /// How many of those are running.
+    running: usize,
     /// Oldest first.
     ended: VecDeque<Instant>,
-    next_id: SlotId,
 }
 
 impl Slots {
+    #[inline]
     pub(super) fn take(&mut self, now: Instant) -> SlotId {
-        self.next_id += 1;
-        self.running.push_back((self.next_id, now + LONGEST_ATTEMPT));
-        self.next_id
+        self.started.push_back(Some(now + LONGEST_ATTEMPT));
+        self.running += 1;
+        self.first_id + self.started.len() as SlotId - 1
     }
 
+    #[inline]
     pub(super) fn end(&mut self, id: SlotId, now: Instant) {
         self.end_overdue(now);
         if self.give_back(id) {
@@ -40,17 +45,24 @@ impl Slots {
     }
 
     /// Frees a slot that was never used. False if it already counts as ended.
+    #[inline]
     pub(super) fn give_back(&mut self, id: SlotId) -> bool {
-        let found = self.running.binary_search_by_key(&id, |&(id, _)| id);
-        found.is_ok_and(|at| self.running.remove(at).is_some())
+        let was_running = self.entry(id).and_then(Option::take).is_some();
+        self.running -= usize::from(was_running);
+        while let Some(None) = self.started.front() {
+            self.started.pop_front();
+            self.first_id += 1;
+        }
+        was_running
     }
 
     pub(super) fn is_running(&mut self, id: SlotId, now: Instant) -> bool {
         self.end_overdue(now);
-        self.running.binary_search_by_key(&id, |&(id, _)| id).is_ok()
+        self.entry(id).is_some_and(|due| due.is_some())
     }
 
     /// Drops what no window holds any more.
+    #[inline]
     pub(super) fn advance(&mut self, now: Instant) {
         self.end_overdue(now);
         let memory = self.quota.memory();
@@ -60,7 +72,14 @@ impl Slots {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.running.is_empty() && self.ended.is_empty()
+        self.running == 0 && self.ended.is_empty()
+    }
+
+    /// Whether a request can start now.
+    #[inline]
+    pub(super) fn has_room(&mut self, now: Instant) -> bool {
+        self.advance(now);
+        self.turn(0, now, now) == Some(now)
     }
 
     /// The soonest that a request with `ahead` others before it can start, if nothing starts before
@@ -102,15 +121,21 @@ impl Slots {
     }
 
     fn nth_latest_end(&self, nth: usize, now: Instant) -> Option<Instant> {
-        match nth.checked_sub(self.running.len()) {
+        match nth.checked_sub(self.running) {
             Some(nth) => self.ended.iter().nth_back(nth).copied(),
             None => Some(now),
         }
     }
 
+    #[inline]
+    fn entry(&mut self, id: SlotId) -> Option<&mut Option<Instant>> {
+        self.started.get_mut(usize::try_from(id.checked_sub(self.first_id)?).ok()?)
+    }
+
+    #[inline]
     fn end_overdue(&mut self, now: Instant) {
-        while let Some(&(_, due)) = self.running.front().filter(|&&(_, due)| due <= now) {
-            self.running.pop_front();
+        while let Some(due) = self.started.front().and_then(|due| due.filter(|&due| due <= now)) {
+            self.give_back(self.first_id);
             self.push_ended(due);
         }
     }

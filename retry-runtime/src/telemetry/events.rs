@@ -70,9 +70,35 @@ pub(crate) fn system_warning(warning: &str) {
     event!(WARN, warning = %crate::text::Clean(warning), "the server sent X-System-Warning");
 }
 
+pub(crate) fn disk_unusable(cause: &str) {
+    event!(WARN, cause, "a file of limits cannot be used; its limits hold for this process only");
+}
+
+pub(crate) fn disk_mended(cause: &str) {
+    event!(WARN, cause, "a file of limits was written anew, with what could be kept");
+}
+
+pub(crate) fn clock_jumped() {
+    event!(WARN, "the clock has jumped; limits on disk may have been forgotten");
+}
+
 #[cfg(feature = "redis")]
-pub(crate) fn redis_lost(cause: &str) {
+pub(crate) fn redis_unreachable(cause: &str) {
     event!(WARN, cause, "Redis cannot be reached; limits hold for this process only");
+}
+
+#[cfg(feature = "redis")]
+pub(crate) fn redis_refuses(cause: &str) {
+    event!(WARN, cause = %crate::text::Clean(cause), "Redis refuses a command; limits hold for this process only");
+}
+
+#[cfg(feature = "redis")]
+pub(crate) fn redis_key_unusable() {
+    event!(
+        WARN,
+        cause = "WRONGTYPE",
+        "a Redis key holds another type; its limits hold for this process only"
+    );
 }
 
 #[cfg(feature = "redis")]

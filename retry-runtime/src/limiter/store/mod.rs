@@ -1,22 +1,23 @@
 //! The part of a limiter that lives outside the process.
 
+pub(crate) mod disk;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 
-use std::pin::Pin;
 use std::time::Duration;
 
-use super::Quota;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::{Limiter, Quota};
 
 /// The name of a slot among all processes.
 pub(crate) type LeaseId = u64;
 
-/// How long to wait before asking again, or zero to go ahead.
-pub(crate) type Answer = Pin<Box<dyn Future<Output = Duration> + Send>>;
-
-/// One counter that processes share. No method fails: a store that is out of reach lets calls go on.
+/// One counter that processes share. No method fails or waits: while a store cannot be used, calls
+/// go on under the process's own limiter.
 pub(crate) trait Store: Send + Sync {
-    fn take(&self, lease: LeaseId, quota: &Quota) -> Answer;
+    fn take(&self, quota: &Quota, reply: Reply);
 
     /// The slot's attempt has ended, and counts for `memory` more.
     fn end(&self, lease: LeaseId, memory: Duration);
@@ -32,6 +33,51 @@ pub(crate) trait Stores: Send + Sync {
     /// `context` is `None` for a counter that all contexts share.
     fn counter(&self, context: Option<&str>, name: &str) -> Box<dyn Store>;
 
-    /// Ready once all that the counters were told has been passed on, or given up on.
-    fn flush(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
+    fn in_flight(&self) -> &InFlight;
+}
+
+/// What a store has been told and has yet to pass on.
+#[derive(Default)]
+pub(crate) struct InFlight(watch::Sender<()>);
+
+impl InFlight {
+    /// Hold this until the work is done.
+    fn begin(&self) -> impl Send + use<> {
+        self.0.subscribe()
+    }
+
+    pub(crate) async fn all_done(&self) {
+        self.0.closed().await;
+    }
+}
+
+/// The answer to `take`, which is sent when it is dropped. It grants the lease unless told otherwise.
+pub(crate) struct Reply {
+    limiter: Limiter,
+    lease: LeaseId,
+    wait: Duration,
+}
+
+impl Reply {
+    pub(super) fn new(limiter: &Limiter) -> Self {
+        Self { limiter: limiter.clone(), lease: rand::random(), wait: Duration::ZERO }
+    }
+
+    /// How long to wait before asking again, or zero to go ahead.
+    fn send(mut self, wait: Duration) {
+        self.wait = wait;
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        let now = Instant::now();
+        self.limiter.queue().answer(self.lease, self.wait, now);
+        self.limiter.give_back_spare_leases(now);
+    }
+}
+
+/// Rounds up, so that no window or block comes out short.
+fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }

@@ -1,0 +1,187 @@
+//! The folder: its lock, its file names, its clock, and the removal of old files.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, OpenOptions, ReadDir};
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{io, thread};
+
+use fs4::{FileExt, TryLockError};
+
+use super::line::{self, Header, JUMP};
+use super::log::read_from;
+use crate::sync::lock;
+use crate::telemetry::events;
+
+const EXTENSION: &str = "limits";
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// A short job may end before a thread gets to work, so this much of a sweep is done at once.
+const SWEEP_ON_OPENING: Duration = Duration::from_millis(50);
+/// Another process holds the lock for microseconds, unless it has been preempted.
+const TRIES: u32 = 20;
+
+pub(super) struct Folder {
+    path: PathBuf,
+    lock_path: PathBuf,
+    /// The threads of this process take turns here, which is quicker than trying the file.
+    turn: Mutex<()>,
+    clock: Mutex<Clock>,
+}
+
+struct Clock {
+    /// The wall clock and the monotonic one, when they were last read.
+    last: (u64, tokio::time::Instant),
+    next_sweep: tokio::time::Instant,
+}
+
+/// The operating system releases the lock when the file is closed or the process dies.
+pub(super) struct Locked<'a> {
+    _file: File,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Folder {
+    pub(super) fn open(path: &Path) -> io::Result<Arc<Self>> {
+        let path = path::absolute(path)?;
+        create_private(&path)?;
+        let now = tokio::time::Instant::now();
+        let clock =
+            Mutex::new(Clock { last: (wall_clock(now), now), next_sweep: now + SWEEP_INTERVAL });
+        let folder =
+            Arc::new(Self { lock_path: path.join("lock"), path, turn: Mutex::new(()), clock });
+        folder.sweep(SWEEP_ON_OPENING);
+        Ok(folder)
+    }
+
+    /// A hash, so that no context id can name a path, clash by its case or be too long.
+    pub(super) fn file_of(&self, context: Option<&str>, counter: &str) -> PathBuf {
+        let name =
+            context.map_or_else(|| counter.to_owned(), |context| format!("{counter}\n{context}"));
+        self.path.join(format!("{}.{EXTENSION}", sha1_smol::Sha1::from(name).digest()))
+    }
+
+    /// `None` if another process has the lock.
+    pub(super) fn try_lock(&self) -> io::Result<Option<Locked<'_>>> {
+        let (turn, file) = (lock(&self.turn), self.lock_file()?);
+        for _ in 0..TRIES {
+            match FileExt::try_lock(&file) {
+                Ok(()) => return Ok(Some(Locked { _file: file, _turn: turn })),
+                Err(TryLockError::WouldBlock) => thread::yield_now(),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for the lock, so it is for a thread of our own.
+    pub(super) fn lock(&self) -> io::Result<File> {
+        let file = self.lock_file()?;
+        FileExt::lock(&file).map(|()| file)
+    }
+
+    /// Unix milliseconds.
+    pub(super) fn now(&self) -> u64 {
+        let mut clock = lock(&self.clock);
+        let instant = tokio::time::Instant::now();
+        let (now, (then, then_instant)) = (wall_clock(instant), clock.last);
+        clock.last = (now, instant);
+        drop(clock);
+        if now.abs_diff(then + whole_millis(instant - then_instant)) > JUMP {
+            events::clock_jumped();
+        }
+        now
+    }
+
+    /// The same clock, for a thread outside the runtime.
+    pub(super) fn clock(&self) -> impl Fn() -> u64 + Send + use<> {
+        let (now, start) = (self.now(), std::time::Instant::now());
+        move || now + whole_millis(start.elapsed())
+    }
+
+    pub(super) fn sweep_if_due(self: &Arc<Self>) {
+        let (mut clock, now) = (lock(&self.clock), tokio::time::Instant::now());
+        if clock.next_sweep <= now {
+            clock.next_sweep = now + SWEEP_INTERVAL;
+            drop(clock);
+            self.sweep(Duration::ZERO);
+        }
+    }
+
+    /// Removes the files in which nothing matters any more: here for as long as is `allowed`, and
+    /// then in a thread. A sweep that fails only leaves work for the next one.
+    fn sweep(self: &Arc<Self>, allowed: Duration) {
+        let Ok(mut files) = fs::read_dir(&self.path) else { return };
+        let (start, now) = (std::time::Instant::now(), self.now());
+        if !self.sweep_while(&mut files, now, || start.elapsed() < allowed) {
+            let folder = self.clone();
+            _ = thread::Builder::new()
+                .name("ksef-retry-sweep".into())
+                .spawn(move || folder.sweep_while(&mut files, now, || true));
+        }
+    }
+
+    /// Says whether it got to the end.
+    fn sweep_while(&self, files: &mut ReadDir, now: u64, has_time: impl Fn() -> bool) -> bool {
+        while has_time() {
+            let Some(Ok(file)) = files.next() else { return true };
+            let path = file.path();
+            // Looked at twice, so that the lock is not needed for a file that stays.
+            if path.extension() == Some(OsStr::new(EXTENSION))
+                && is_expired(&path, now)
+                && let Ok(Some(_locked)) = self.try_lock()
+                && is_expired(&path, now)
+            {
+                _ = fs::remove_file(path);
+            }
+        }
+        false
+    }
+
+    fn lock_file(&self) -> io::Result<File> {
+        let open = || private_file().write(true).open(&self.lock_path);
+        match open() {
+            // Something has cleaned the folder away.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                create_private(&self.path).and_then(|()| open())
+            }
+            opened => opened,
+        }
+    }
+}
+
+fn is_expired(path: &Path, now: u64) -> bool {
+    let Ok(text) = File::open(path).and_then(|mut file| read_from(&mut file, 0)) else {
+        return false;
+    };
+    match Header::parse(&text) {
+        Some(Header::Current { .. }) => line::is_all_expired(&text, now),
+        _ => text.is_empty(),
+    }
+}
+
+/// Under tokio's paused clock it runs with that, so that tests with a folder take no time either.
+fn wall_clock(instant: tokio::time::Instant) -> u64 {
+    let (wall, real) = (SystemTime::now(), std::time::Instant::now());
+    let wall = wall.duration_since(UNIX_EPOCH).unwrap_or_default() + (instant.into_std() - real);
+    whole_millis(wall.saturating_sub(real - instant.into_std()))
+}
+
+fn whole_millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn create_private(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+pub(super) fn private_file() -> OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true);
+    options
+}

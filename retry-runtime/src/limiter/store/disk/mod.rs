@@ -1,0 +1,142 @@
+//! Counters in a folder, for the processes of one machine.
+//!
+//! Each counter is a file to which lines are added, under one lock for the whole folder. The work
+//! takes microseconds and is done on the caller's thread, so that nothing is lost if the process
+//! exits at once. Waiting for the lock is never done there.
+
+mod folder;
+mod line;
+mod log;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, thread};
+
+use tokio::time::Instant;
+
+use super::{InFlight, LeaseId, Reply, Store, Stores, millis};
+use crate::limiter::Quota;
+use crate::sync::lock;
+use crate::telemetry::events;
+use folder::Folder;
+use line::Line;
+use log::Log;
+
+/// A process that holds the lock this long has been stopped.
+const LONGEST_LOCKOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Disk(Arc<Shared>);
+
+struct Shared {
+    folder: Arc<Folder>,
+    /// Lines that found the lock taken. A thread adds them, and runs while this is `Some`.
+    deferred: Mutex<Option<Vec<Deferred>>>,
+    locked_out_since: Mutex<Option<Instant>>,
+    in_flight: InFlight,
+}
+
+type Deferred = (Arc<Mutex<Log>>, Line);
+
+struct Counter {
+    shared: Arc<Shared>,
+    log: Arc<Mutex<Log>>,
+}
+
+impl Disk {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            folder: Folder::open(path)?,
+            deferred: Mutex::default(),
+            locked_out_since: Mutex::default(),
+            in_flight: InFlight::default(),
+        })))
+    }
+}
+
+impl Stores for Disk {
+    fn counter(&self, context: Option<&str>, name: &str) -> Box<dyn Store> {
+        let log = Log::new(self.0.folder.file_of(context, name));
+        Box::new(Counter { shared: self.0.clone(), log: Arc::new(Mutex::new(log)) })
+    }
+
+    fn in_flight(&self) -> &InFlight {
+        &self.0.in_flight
+    }
+}
+
+impl Store for Counter {
+    fn take(&self, quota: &Quota, reply: Reply) {
+        let Shared { folder, locked_out_since, .. } = &*self.shared;
+        let wait = match folder.try_lock() {
+            Ok(Some(_locked)) => {
+                *lock(locked_out_since) = None;
+                lock(&self.log).take(reply.lease, quota, folder.now())
+            }
+            Ok(None)
+                if lock(locked_out_since).get_or_insert_with(Instant::now).elapsed()
+                    < LONGEST_LOCKOUT =>
+            {
+                Duration::from_millis(rand::random_range(1..=4))
+            }
+            Ok(None) => lock(&self.log).report("another process has held the lock for 5 s"),
+            Err(error) => lock(&self.log).report(&error.to_string()),
+        };
+        folder.sweep_if_due();
+        reply.send(wait);
+    }
+
+    fn end(&self, lease: LeaseId, memory: Duration) {
+        if !memory.is_zero() {
+            self.add(Line::End { lease, at: self.shared.folder.now(), keep: millis(memory) });
+        }
+    }
+
+    fn give_back(&self, lease: LeaseId) {
+        self.add(Line::Free { lease });
+    }
+
+    fn block(&self, wait: Duration) {
+        if !wait.is_zero() {
+            self.add(Line::Block { at: self.shared.folder.now(), length: millis(wait) });
+        }
+    }
+}
+
+impl Counter {
+    fn add(&self, line: Line) {
+        match self.shared.folder.try_lock() {
+            Ok(Some(_locked)) => lock(&self.log).add(line, self.shared.folder.now()),
+            Ok(None) => self.defer(line),
+            Err(error) => _ = lock(&self.log).report(&error.to_string()),
+        }
+    }
+
+    fn defer(&self, line: Line) {
+        let mut deferred = lock(&self.shared.deferred);
+        if deferred.is_none() {
+            let (shared, in_flight, clock) =
+                (self.shared.clone(), self.shared.in_flight.begin(), self.shared.folder.clock());
+            let writer = move || {
+                shared.add_deferred(clock);
+                drop(in_flight);
+            };
+            if let Err(error) = thread::Builder::new().name("ksef-retry-disk".into()).spawn(writer)
+            {
+                return events::disk_unusable(&error.to_string());
+            }
+        }
+        deferred.get_or_insert_default().push((self.log.clone(), line));
+    }
+}
+
+impl Shared {
+    fn add_deferred(&self, clock: impl Fn() -> u64) {
+        let locked = self.folder.lock();
+        let lines = lock(&self.deferred).take().unwrap_or_default();
+        match &locked {
+            Ok(_) => lines.into_iter().for_each(|(log, line)| lock(&log).add(line, clock())),
+            Err(error) => events::disk_unusable(&error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! News for Redis, which may reach it late.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::Cmd;
+use tokio::time::Instant;
+
+use super::{Keys, command};
+use crate::limiter::slots::LONGEST_ATTEMPT;
+use crate::limiter::store::{LeaseId, millis};
+use crate::policy::LONGEST_BLOCK;
+
+#[derive(Clone)]
+pub(super) struct Note {
+    pub(super) keys: Arc<Keys>,
+    pub(super) action: Action,
+    pub(super) at: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    End { lease: LeaseId, memory: Duration },
+    GiveBack(LeaseId),
+    Block(Duration),
+}
+
+/// The server's clock read `millis` some time after `asked`.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub(super) asked: Instant,
+    pub(super) millis: u64,
+}
+
+impl Reading {
+    /// The server's time at one of our instants, or a little later.
+    fn at(self, instant: Instant) -> u64 {
+        let earlier = u64::try_from((self.asked - instant).as_millis()).unwrap_or(u64::MAX);
+        self.millis.saturating_add(1 + millis(instant - self.asked)).saturating_sub(earlier)
+    }
+}
+
+impl Note {
+    /// It gives times on the server's clock, so that a delay on the way does not move them.
+    pub(super) fn command(&self, clock: Option<Reading>) -> Cmd {
+        let dated = |instant| clock.map_or_else(String::new, |clock| clock.at(instant).to_string());
+        let Keys { slots, block, .. } = &*self.keys;
+        match self.action {
+            Action::End { lease, memory } => {
+                command("end", &[slots]).arg(lease).arg(millis(memory)).arg(dated(self.at)).take()
+            }
+            Action::GiveBack(lease) => command("give_back", &[slots]).arg(lease).take(),
+            Action::Block(wait) => {
+                let until = self.at + wait;
+                command("block", &[block])
+                    .arg(millis(until - Instant::now()))
+                    .arg(dated(until))
+                    .take()
+            }
+        }
+    }
+
+    /// Whether it would change nothing any more.
+    pub(super) fn is_stale(&self, now: Instant) -> bool {
+        let matters_for = match self.action {
+            // Until then the server has the slot as running.
+            Action::End { memory, .. } => LONGEST_ATTEMPT + memory,
+            Action::GiveBack(_) => LONGEST_BLOCK,
+            Action::Block(wait) => wait,
+        };
+        self.at + matters_for <= now
+    }
+}

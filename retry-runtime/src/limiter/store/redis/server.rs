@@ -1,0 +1,234 @@
+//! Talks to Redis, and rides out the times when it is unwell.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use redis::aio::ConnectionLike;
+use redis::{Cmd, RedisError, Value};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::note::{Note, Reading};
+use super::{Keys, command};
+use crate::limiter::quota::FOREVER;
+use crate::limiter::store::{InFlight, Reply};
+use crate::sync::lock;
+use crate::telemetry::events;
+
+const TIMEOUT: Duration = Duration::from_millis(250);
+/// Between tries to get through to a server that has failed.
+const REST: Duration = Duration::from_millis(500);
+/// Past this, the oldest notes are lost.
+const LONGEST_BACKLOG: usize = 100_000;
+const BATCH: usize = 256;
+
+pub(super) struct Server<C> {
+    // In a mutex only so that the connection need not be `Sync`.
+    connection: Mutex<C>,
+    state: Mutex<State>,
+    pub(super) in_flight: InFlight,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last one seen, for a permit that is dropped on another thread.
+    runtime: Option<Handle>,
+    clock: Option<Reading>,
+    /// While the server is unwell: what it has yet to be told.
+    backlog: Option<VecDeque<Note>>,
+}
+
+enum Trouble {
+    Unreachable(String),
+    Refused(String),
+}
+
+impl<C> Server<C> {
+    pub(super) fn new(connection: C) -> Self {
+        let state = Mutex::new(State { runtime: Handle::try_current().ok(), ..State::default() });
+        Self { connection: Mutex::new(connection), state, in_flight: InFlight::default() }
+    }
+}
+
+impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
+    /// Replies with the first wait that a command gives. An unwell server is not asked.
+    pub(super) fn ask(self: &Arc<Self>, keys: Arc<Keys>, commands: Vec<Cmd>, reply: Reply) {
+        if lock(&self.state).backlog.is_some() {
+            return;
+        }
+        let server = self.clone();
+        self.spawn(async move {
+            for command in commands {
+                match server.run(&keys, &command).await {
+                    Ok(Duration::ZERO) => {}
+                    Ok(wait) => return reply.send(wait),
+                    Err(trouble) => return server.fail(keys, &trouble, None),
+                }
+            }
+        });
+    }
+
+    pub(super) fn tell(self: &Arc<Self>, note: Note) {
+        if let Some(backlog) = &mut lock(&self.state).backlog {
+            return keep(backlog, note);
+        }
+        let server = self.clone();
+        self.spawn(async move {
+            if let Err(trouble) = server.deliver(&note).await {
+                server.fail(note.keys.clone(), &trouble, Some(note));
+            }
+        });
+    }
+
+    /// Nothing is polled here, since the caller may be a `Drop` while the runtime shuts down.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut state = lock(&self.state);
+        let runtime = Handle::try_current().ok().or(state.runtime.take());
+        state.runtime.clone_from(&runtime);
+        drop(state);
+        let in_flight = self.in_flight.begin();
+        if let Some(runtime) = runtime {
+            runtime.spawn(async move {
+                task.await;
+                drop(in_flight);
+            });
+        }
+    }
+
+    async fn deliver(&self, note: &Note) -> Result<(), Trouble> {
+        if lock(&self.state).clock.is_none() {
+            self.run(&note.keys, &command("clock", &[&note.keys.slots])).await?;
+        }
+        let clock = lock(&self.state).clock;
+        self.run(&note.keys, &note.command(clock)).await.map(drop)
+    }
+
+    /// How long the script says to wait.
+    ///
+    /// Tries twice, which every action allows: an idle connection may have been closed, or a busy
+    /// thread of ours may have run out the timeout.
+    async fn run(&self, keys: &Keys, command: &Cmd) -> Result<Duration, Trouble> {
+        match self.run_once(keys, command).await {
+            Err(Trouble::Unreachable(_)) => self.run_once(keys, command).await,
+            answer => answer,
+        }
+    }
+
+    async fn run_once(&self, keys: &Keys, command: &Cmd) -> Result<Duration, Trouble> {
+        let (mut connection, asked) = (lock(&self.connection).clone(), Instant::now());
+        let answer = timeout(TIMEOUT, command.query_async::<Value>(&mut connection)).await;
+        let answer = answer.map_err(|_| Trouble::Unreachable("timeout".to_owned()))?;
+        match answer.map(redis::from_redis_value::<(u64, u64)>) {
+            Ok(Ok((wait, millis))) => {
+                lock(&self.state).clock = Some(Reading { asked, millis });
+                Ok(Duration::from_millis(wait).min(FOREVER))
+            }
+            Ok(Err(_)) => Ok(Duration::ZERO),
+            Err(error) if error.to_string().contains("WRONGTYPE") => {
+                keys.report_wrong_type();
+                Ok(Duration::ZERO)
+            }
+            Err(error) => Err(Trouble::from(&error)),
+        }
+    }
+
+    /// Stops asking the server until it has taken all that it missed.
+    fn fail(self: &Arc<Self>, keys: Arc<Keys>, trouble: &Trouble, note: Option<Note>) {
+        let mut state = lock(&self.state);
+        let was_well = state.backlog.is_none();
+        let backlog = state.backlog.get_or_insert_default();
+        if let Some(note) = note {
+            keep(backlog, note);
+        }
+        drop(state);
+        if was_well {
+            match trouble {
+                Trouble::Unreachable(cause) => events::redis_unreachable(cause),
+                Trouble::Refused(cause) => events::redis_refuses(cause),
+            }
+            self.spawn(Recovery { server: Arc::downgrade(self), is_done: false }.run(keys));
+        }
+    }
+
+    /// Delivers the backlog, and says whether the server is well again.
+    async fn catch_up(self: &Arc<Self>, keys: &Keys) -> bool {
+        if self.run(keys, &command("probe", &[&keys.slots])).await.is_err() {
+            return false;
+        }
+        loop {
+            let batch: Vec<_> = {
+                let mut state = lock(&self.state);
+                let Some(backlog) = state.backlog.as_mut().filter(|backlog| !backlog.is_empty())
+                else {
+                    state.backlog = None;
+                    return true;
+                };
+                backlog.drain(..backlog.len().min(BATCH)).collect()
+            };
+            let fresh = batch.into_iter().filter(|note| !note.is_stale(Instant::now()));
+            let deliveries = fresh.map(|note| {
+                let server = self.clone();
+                async move { server.deliver(&note).await.is_err().then_some(note) }
+            });
+            let failed: Vec<_> =
+                deliveries.collect::<JoinSet<_>>().join_all().await.into_iter().flatten().collect();
+            if !failed.is_empty() {
+                lock(&self.state).backlog.get_or_insert_default().extend(failed);
+                return false;
+            }
+        }
+    }
+}
+
+/// The task that waits for the server to be well. It ends with the last limiter.
+struct Recovery<C> {
+    server: Weak<Server<C>>,
+    is_done: bool,
+}
+
+impl<C: ConnectionLike + Clone + Send + 'static> Recovery<C> {
+    async fn run(mut self, keys: Arc<Keys>) {
+        while !self.is_done {
+            sleep(REST).await;
+            let Some(server) = self.server.upgrade() else { return };
+            self.is_done = server.catch_up(&keys).await;
+        }
+        events::redis_back();
+    }
+}
+
+impl<C> Drop for Recovery<C> {
+    /// If its runtime goes first, calls on another one ask the server again.
+    fn drop(&mut self) {
+        if let Some(server) = self.server.upgrade().filter(|_| !self.is_done) {
+            lock(&server.state).backlog = None;
+        }
+    }
+}
+
+fn keep(backlog: &mut VecDeque<Note>, note: Note) {
+    if backlog.len() >= LONGEST_BACKLOG
+        || backlog.front().is_some_and(|oldest| oldest.is_stale(note.at))
+    {
+        backlog.pop_front();
+    }
+    backlog.push_back(note);
+}
+
+impl From<&RedisError> for Trouble {
+    // The text of an error on this side may hold the server's address, and a redirect's does.
+    fn from(error: &RedisError) -> Self {
+        match (error.code(), error.detail()) {
+            (Some(code), Some(detail)) if error.redirect_node().is_none() => {
+                Self::Refused(format!("{code} {detail}"))
+            }
+            (Some(code), _) => Self::Refused(code.to_owned()),
+            (None, _) if error.is_io_error() || error.is_timeout() => {
+                Self::Unreachable(error.category().to_owned())
+            }
+            (None, _) => Self::Refused(format!("{:?}", error.kind())),
+        }
+    }
+}
