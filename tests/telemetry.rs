@@ -319,3 +319,84 @@ fn requests_show_under_their_route_or_their_call_and_never_with_the_token() {
     }
     assert!(!events.contains(SECRET) && !text.contains(SECRET), "{events}");
 }
+
+#[test]
+fn counters_are_there_at_zero_before_the_first_outage() {
+    let (_, text) = observe(|| {
+        on_paused_clock(async {
+            let call = with_http_retry(|| ready(Ok::<_, KsefApiError>(())), once());
+            call.name("sync").breaker(Breaker::new()).await.unwrap();
+            let _watch = Watch::spawn(PollPolicy::default(), pending::<Result<(), KsefApiError>>);
+        });
+    });
+    for series in [
+        r#"attempts_total{operation="sync",result="server"} 0"#,
+        r#"calls_total{operation="sync",outcome="no_slot"} 0"#,
+        r#"degraded_transitions_total{operation="breaker"} 0"#,
+        r#"degraded_transitions_total{operation="watch"} 0"#,
+    ] {
+        assert!(text.contains(series), "{series} is not in {text}");
+    }
+}
+
+/// Watches one good poll and then `next`, for 590 s.
+fn watch_turn_bad(next: fn() -> Option<KsefApiError>) -> (String, String) {
+    observe(|| {
+        on_paused_clock(async {
+            let mut is_first = true;
+            let watch = Watch::spawn(PollPolicy::default(), move || {
+                let is_first = std::mem::take(&mut is_first);
+                async move {
+                    match (!is_first).then(next) {
+                        None => Ok(()),
+                        Some(Some(error)) => Err(error),
+                        Some(None) => pending().await,
+                    }
+                }
+            });
+            let _subscriber = watch.subscribe();
+            sleep(secs(590) + secs(1) / 2).await;
+        });
+    })
+}
+
+#[test]
+fn the_age_of_data_grows_while_a_watch_hangs_waits_or_is_dead() {
+    for next in [|| None, || Some(too_many(3600)), || panic!("a bug")] {
+        assert_near(sum(&watch_turn_bad(next).1, "ksef_retry_data_age_seconds", ""), 590.0);
+    }
+}
+
+#[test]
+fn a_watch_whose_function_panics_is_degraded_and_says_so() {
+    let (events, text) = observe(|| {
+        on_paused_clock(async {
+            let fetch = || -> std::future::Ready<Result<(), KsefApiError>> { panic!("a bug") };
+            let watch = Watch::spawn(PollPolicy::default(), fetch);
+            let mut subscriber = watch.subscribe();
+            let last = subscriber.next().await.unwrap();
+            assert!(last.error().unwrap().message().contains("panicked"));
+            assert!(subscriber.next().await.is_none() && watch.latest().is_degraded());
+        });
+    });
+    assert!(events.starts_with("ERROR retry_runtime: a watch has stopped"), "{events}");
+    assert_near(sum(&text, "ksef_retry_degraded_transitions_total", ""), 1.0);
+}
+
+#[tokio::test]
+async fn deprecation_is_logged_once_for_each_route() {
+    let (ksef, log) = (StandIn::unlimited().await, Log::start());
+    let headers = [("deprecation", "@1798761600"), ("sunset", "Thu, 01 Jul 2027 00:00:00 GMT")];
+    let headers: Vec<_> = headers.map(|(name, value)| (name.into(), value.into())).into();
+    for path in ["/tokens/1", "/tokens/2", "/tokens", "/tokens/3"] {
+        ksef.script("/", [Fault::Reply(200, headers.clone(), vec![])]);
+        support::client_for(&ksef).get(format!("{}{path}", ksef.url())).send_ksef().await.unwrap();
+    }
+    let event = |route| {
+        format!(
+            "WARN retry_runtime: the server will switch this route off name=\"send_ksef\" \
+             route=\"GET {route}\" deprecation=@1798761600 sunset=Thu, 01 Jul 2027 00:00:00 GMT"
+        )
+    };
+    assert_eq!(log.events(), ["/tokens/{referenceNumber}", "/tokens"].map(event));
+}

@@ -1,8 +1,8 @@
 //! A circuit breaker: stops calls to a service that is down, and finds out when it is back.
 
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
@@ -54,6 +54,7 @@ struct Circuit {
     name: Name,
     threshold: u32,
     open_for: Duration,
+    is_in_use: bool,
     failures: u32,
     /// `None` while closed.
     open_until: Option<Instant>,
@@ -71,6 +72,7 @@ impl Breaker {
             name: Name::Given("breaker"),
             threshold: 5,
             open_for: Duration::from_secs(30),
+            is_in_use: false,
             failures: 0,
             open_until: None,
             probe_until: None,
@@ -97,6 +99,7 @@ impl Breaker {
     #[must_use]
     pub fn name(self, name: &'static str) -> Self {
         self.circuit().name = Name::Given(name);
+        metrics::may_degrade(Name::Given(name));
         self
     }
 
@@ -134,6 +137,9 @@ impl Breaker {
     /// Lets an attempt through, or says how long to stay away.
     pub(crate) fn enter(&self, is_inside: impl Fn(Probe) -> bool) -> Result<Pass, Duration> {
         let mut circuit = self.circuit();
+        if !mem::replace(&mut circuit.is_in_use, true) {
+            metrics::may_degrade(circuit.name);
+        }
         let probe = self.probe(circuit.epoch);
         if let Some(wait) = circuit.refusing_for(|| is_inside(probe)) {
             return Err(wait);

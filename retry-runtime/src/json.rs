@@ -3,6 +3,9 @@
 use serde_json::Value;
 use serde_json::error::Category;
 
+/// Begins the text of an error of our own `Deserialize` types, which quotes nothing from the body.
+pub(crate) const OWN_ERROR: &str = "unexpected answer from KSeF:";
+
 /// A string that says something, or a number as a string.
 pub(crate) fn text(value: &Value) -> Option<String> {
     match value {
@@ -10,6 +13,19 @@ pub(crate) fn text(value: &Value) -> Option<String> {
         Value::Number(number) => Some(number.to_string()),
         _ => None,
     }
+}
+
+/// A whole number, written as `5`, `5.0` or `"5"`. One that is too large saturates.
+#[expect(clippy::cast_possible_truncation, reason = "it has no fraction")]
+pub(crate) fn integer(value: &Value) -> Option<i64> {
+    let number: f64 = text(value)?.parse().ok()?;
+    (number.fract() == 0.0).then_some(number as i64)
+}
+
+/// An error's code, which is a word or a number. `21165.0` is `21165`.
+pub(crate) fn code(value: &Value) -> Option<String> {
+    let code = text(value)?;
+    Some(integer(value).filter(|_| code.contains('.')).map_or(code, |whole| whole.to_string()))
 }
 
 /// The items of a list; a lone value counts as a list of one.
@@ -35,6 +51,7 @@ pub(crate) fn describe_error(error: &serde_json::Error) -> String {
     let problem = match error.classify() {
         // This one names a field of the user's type, and nothing from the body.
         Category::Data if own.starts_with("missing field `") => return own,
+        Category::Data if own.starts_with(OWN_ERROR) => return own,
         Category::Data => "JSON does not fit the expected type",
         Category::Eof => "JSON ends too early",
         Category::Syntax | Category::Io => "not valid JSON",

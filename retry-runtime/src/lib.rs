@@ -81,6 +81,8 @@ mod progress;
 mod alarm;
 #[cfg(feature = "http")]
 mod json;
+#[cfg(feature = "http")]
+mod setting;
 mod sync;
 mod text;
 

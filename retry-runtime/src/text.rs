@@ -36,12 +36,27 @@ fn redact<'a>(word: &'a str, previous: &str) -> &'a str {
     // "Basic" is also an ordinary word, but the one after that is not this long.
     let follows_scheme =
         ends_with(previous, "bearer") || (ends_with(previous, "basic") && word.len() >= 16);
-    let is_assigned = word.split_once('=').is_some_and(|(name, _)| {
-        ["token", "key", "secret", "password", "sig"].iter().any(|secret| ends_with(name, secret))
-    });
+    let is_assigned = word.split_once('=').is_some_and(|(name, _)| names_secret(name));
+    let is_named =
+        names_secret(previous.trim_end_matches([':', '"', '\''])) && looks_like_secret(word);
     // Every JSON Web Token, KSeF's among them, starts with `{"` in base64.
     let is_jwt = word.contains("eyJ") && word.contains('.');
-    if follows_scheme || is_assigned || is_jwt { "[token]" } else { word }
+    if follows_scheme || is_assigned || is_named || is_jwt { "[token]" } else { word }
+}
+
+pub(crate) fn names_secret(name: &str) -> bool {
+    ["token", "key", "secret", "password", "sig", "signature", "credential", "credentials"]
+        .iter()
+        .any(|secret| ends_with(name, secret))
+}
+
+/// Whether a word mixes small letters and digits as no ordinary word does, or is too long for one.
+pub(crate) fn looks_like_secret(word: &str) -> bool {
+    let word = word.trim_matches(|c: char| !c.is_alphanumeric());
+    let has = |kind: fn(&u8) -> bool| word.as_bytes().iter().any(kind);
+    word.is_ascii()
+        && has(u8::is_ascii_digit)
+        && (word.len() >= 24 || (word.len() >= 8 && has(u8::is_ascii_lowercase)))
 }
 
 fn ends_with(text: &str, end: &str) -> bool {

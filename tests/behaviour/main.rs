@@ -3,6 +3,7 @@
 mod api;
 mod breaker;
 mod coalescer;
+mod connections;
 mod deadlines;
 mod decoding;
 mod fault_storm;
@@ -11,6 +12,7 @@ mod ksef_limits;
 mod limiter;
 mod limiter_properties;
 mod nesting;
+mod other_error_forms;
 mod paced_work;
 mod paused_streams;
 mod polling;
@@ -18,10 +20,12 @@ mod programs;
 mod schedule;
 mod secrets;
 mod sending;
+mod settings;
 mod slots;
 #[path = "../support/mod.rs"]
 mod support;
 mod timeouts;
+mod waits_asked_for;
 mod watch;
 mod write_effects;
 mod writes;

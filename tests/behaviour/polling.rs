@@ -192,3 +192,21 @@ async fn an_error_after_a_write_in_the_check_says_so() {
     assert!(poll_until(PollPolicy::default(), check).await.unwrap_err().maybe_processed());
     assert_eq!(flaky.attempts(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_check_is_made_if_it_fits_and_the_last_failure_is_kept() {
+    let policy = PollPolicy::builder().interval_ms(5000).deadline_ms(9000).build().unwrap();
+    let error = || status(503).with_request_id("id-7");
+    let flaky = Flaky::with([error(), error(), error()]);
+    let error = poll_until(policy, || async { flaky.hit().map(Progress::Done) }).await.unwrap_err();
+    assert_eq!((error.kind(), flaky.waits_ms()), (ErrorKind::StillPending, vec![5000]));
+    assert_eq!(error.message(), "the last check failed: server error: scripted");
+    assert_eq!((error.request_id(), error.attempts()), (Some("id-7"), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permanent_error_counts_the_checks_before_it() {
+    let flaky = Flaky::with([503, 503, 503, 404].map(status));
+    let polled = poll_until(PollPolicy::default(), || async { flaky.hit().map(Progress::Done) });
+    assert_eq!(polled.await.unwrap_err().attempts(), 4);
+}

@@ -106,6 +106,7 @@ proptest! {
         for retry in retries {
             let backoff = base << (retry.attempt - 1);
             let range = match retry_after.map(|wait| wait.as_millis().min(cap).max(base)) {
+                Some(wait) if full => wait..=wait + backoff.min(max),
                 Some(wait) => wait..=wait,
                 None if full => 0..=backoff.min(max),
                 None => backoff.min(max)..=(backoff + jitter).min(max),

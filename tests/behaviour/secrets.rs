@@ -4,7 +4,7 @@ use ksef_stand_in::{Fault, StandIn};
 use retry_runtime::{KsefApiError, SendKsef};
 use serde_json::json;
 
-use crate::support::{ClosedPort, ms};
+use crate::support::{ClosedPort, Log, ms};
 
 const SECRET: &str = "s3cr3t-v4lue";
 
@@ -69,6 +69,7 @@ fn urls_and_tokens_in_messages_are_not_printed() {
         format!("cannot GET /tokens?key={SECRET} now"),
         format!("cannot use \"Bearer  {SECRET}\" now"),
         format!("cannot GET /v2/invoices/{SECRET} now"),
+        format!("cannot use key: '{SECRET}' now"),
         format!("cannot use accessToken={SECRET} now"),
         format!("cannot use Basic dXNlcjo{SECRET} now"),
         format!("cannot use eyJhbGciOiJub25lIn0.{SECRET}.x now"),
@@ -87,4 +88,50 @@ fn urls_and_tokens_in_messages_are_not_printed() {
             assert_clean(&error.with_context("token", SECRET));
         }
     }
+}
+
+#[tokio::test]
+async fn a_quoted_secret_is_hidden_however_it_was_sent() {
+    let (ksef, log) = (StandIn::unlimited().await, Log::start());
+    let client = |name: &'static str, is_sensitive| {
+        let mut value: reqwest::header::HeaderValue = SECRET.parse().unwrap();
+        value.set_sensitive(is_sensitive);
+        let headers = [(name.parse().unwrap(), value)].into_iter().collect();
+        reqwest::Client::builder().no_proxy().default_headers(headers).build().unwrap()
+    };
+    let plain = reqwest::Client::builder().no_proxy().build().unwrap();
+    let get = || plain.get(ksef.url());
+    let requests = [
+        (400, get().header("x-api-key", SECRET)),
+        (400, get().header("cookie", format!("theme=dark; id={SECRET}"))),
+        (400, get().basic_auth("user", Some(SECRET))),
+        (400, get().basic_auth(SECRET, None::<&str>)),
+        (400, get().query(&[("api_key", SECRET)])),
+        (500, client("x-tenant", false).get(ksef.url())),
+        (401, client("authorization", true).get(ksef.url())),
+    ];
+    for (status, request) in requests {
+        let text = format!("we do not know '{SECRET}' here");
+        let warning = vec![("x-system-warning".to_owned(), text.clone())];
+        ksef.script(
+            "/",
+            [Fault::Reply(status, warning, json!({"message": text}).to_string().into())],
+        );
+        let error = request.send_ksef().await.unwrap_err();
+        assert_clean(&error);
+        let events = log.events().join("\n");
+        assert!(events.contains("we do not know") && !events.contains(SECRET), "{events}");
+        assert!(error.message().starts_with("we do not know"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn what_is_no_secret_is_still_quoted() {
+    let ksef = StandIn::unlimited().await;
+    let message = "version 2027-01-01 of application/json failed for trace-0001 and order-a1234";
+    ksef.script("/", [Fault::reply(403, &json!({"message": message}))]);
+    let request = reqwest::Client::builder().no_proxy().build().unwrap().get(ksef.url());
+    let request = request.header("api-version", "2027-01-01").header("accept", "application/json");
+    let error = request.header("x-request-id", "trace-0001").send_ksef().await.unwrap_err();
+    assert_eq!(error.message(), message);
 }

@@ -57,6 +57,13 @@ pub fn too_many(seconds: u64) -> KsefApiError {
     KsefApiError::rate_limited(secs(seconds))
 }
 
+/// The error for a response.
+pub fn decode(status: u16, headers: &[(&str, &str)], body: &str) -> KsefApiError {
+    let headers =
+        headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    KsefApiError::from_response(status.try_into().unwrap(), &headers.collect(), body.as_bytes())
+}
+
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }

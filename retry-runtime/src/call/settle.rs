@@ -75,8 +75,7 @@ impl Settling<'_> {
         }
         if self.plan.role != Role::Request {
             let attempts = self.attempts().saturating_add(1);
-            metrics::attempt_ended(self.plan.name, None);
-            metrics::call_ended(self.plan.name, Outcome::Ok, attempts, self.started);
+            metrics::succeeded(self.plan.name, attempts, self.started);
         }
     }
 
@@ -149,7 +148,7 @@ impl Settling<'_> {
         let decision = decide::after_attempt(self.plan, failure, wait, &situation);
         // The last failure of a request inside a call is counted as that call's.
         if self.plan.role != Role::Request {
-            metrics::attempt_ended(self.plan.name, Some(failure));
+            metrics::attempt_ended(self.plan.name, failure);
         }
         match decision {
             Decision::Wait(delay) => {
@@ -164,7 +163,7 @@ impl Settling<'_> {
     pub(crate) fn wait(&mut self, failure: &Failure, retry: Retry) {
         events::retrying(self.plan.name, retry.attempt, retry.delay, failure);
         if self.plan.role == Role::Request {
-            metrics::attempt_ended(self.plan.name, Some(failure));
+            metrics::attempt_ended(self.plan.name, failure);
         }
         if let Some(controls) = &mut self.controls {
             controls.disarm();

@@ -19,7 +19,10 @@ pub(crate) fn search(error: &(dyn Error + 'static)) -> Option<Failure> {
 pub(crate) fn search_below(outer: &dyn Display, error: &(dyn Error + 'static)) -> Option<Failure> {
     chain(error).enumerate().find_map(|(depth, link)| {
         let own = link.downcast_ref::<Cause>().map(Failure::from);
-        own.or_else(|| super::meaning_of(link)).or_else(|| {
+        // hyper's client, whose error type is not known here.
+        let connecting =
+            || (link.to_string() == "client error (Connect)").then(|| connect_failure(link));
+        own.or_else(|| super::meaning_of(link)).or_else(connecting).or_else(|| {
             let io = link.downcast_ref::<io::Error>()?;
             let wraps_ours =
                 io.get_ref().is_some_and(<dyn Error + Send + Sync>::is::<KsefApiError>);
@@ -57,6 +60,23 @@ pub fn recognise(error: &dyn Any) -> Option<Failure> {
         as_::<anyhow::Error>,
     ];
     askers.into_iter().find_map(|ask| ask(error)).or_else(|| super::recognise_client(error))
+}
+
+/// The meaning of a failure to connect. A bad certificate, or a proxy that wants a login, is a
+/// fault on this side that no retry mends. TLS libraries and hyper's tunnel tell it only in words.
+pub(super) fn connect_failure(error: &(dyn Error + 'static)) -> Failure {
+    let cause = chain(error).skip(1).last().map(|root| root.to_string().to_lowercase());
+    let is_refused =
+        cause.is_some_and(|it| it.contains("certificate") || it.contains("proxy auth"));
+    let is_timeout = chain(error)
+        .filter_map(|link| link.downcast_ref::<io::Error>())
+        .any(|io| io.kind() == io::ErrorKind::TimedOut);
+    let kind = match (is_refused, is_timeout) {
+        (true, _) => ErrorKind::Client,
+        (_, true) => ErrorKind::Timeout,
+        _ => ErrorKind::Network,
+    };
+    Failure::of(kind, Delivery::NotSent)
 }
 
 fn network_failure(error: &io::Error) -> Option<Failure> {
@@ -111,6 +131,7 @@ impl KsefApiError {
         let source = source.into();
         let mut failure = Failure::of(ErrorKind::Network, Delivery::Unknown);
         match search(&*source) {
+            Some(known) if known.is_not_sent() && !known.transient => failure = known,
             Some(known) if known.is_not_sent() => failure = failure.not_sent(),
             Some(known) => failure.from_write = known.from_write,
             None => failure.from_write = chain(&*source).any(|link| names_a_write(&link)),

@@ -107,10 +107,6 @@ where
         Head { method: request.method(), address, headers, body_len, is_timed: false }
     }
 
-    fn headers(request: &Request<B>) -> &HeaderMap {
-        request.headers()
-    }
-
     fn headers_mut(request: &mut Request<B>) -> &mut HeaderMap {
         request.headers_mut()
     }

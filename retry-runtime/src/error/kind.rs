@@ -14,7 +14,8 @@ pub enum ErrorKind {
     Timeout,
     /// A 401, a 403 or a failed login.
     Auth,
-    /// Any other 4xx, or a fault on this side, such as a request that cannot be built.
+    /// Any other 4xx, or a fault on this side, such as a request that cannot be built or a
+    /// certificate that is not trusted.
     Client,
     /// KSeF's firewall stopped the request.
     Firewall,

@@ -7,6 +7,7 @@ use crate::limiter::Quota;
 ///
 /// With the `http` feature it deserializes from the answer of `GET /rate-limits`, skipping groups
 /// that this version does not know. A window that a group leaves out keeps its default limit.
+/// A limit that is not a whole number is an error, and so is an answer with no known group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RateLimits(pub(super) BTreeMap<Group, Quota>);
 
@@ -27,29 +28,44 @@ impl RateLimits {
 
 #[cfg(feature = "http")]
 mod deserialize {
-    use serde::{Deserialize, Deserializer};
+    use serde::{Deserialize, Deserializer, de};
     use serde_json::{Map, Value};
 
     use super::{Group, Quota, RateLimits};
-    use crate::json;
+    use crate::json::{self, OWN_ERROR};
 
     impl<'de> Deserialize<'de> for RateLimits {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            let groups = Map::deserialize(deserializer)?;
-            let stated = Group::ALL.iter().filter_map(|&group| {
-                let windows = field(&groups, group.name())?.as_object()?;
-                Some((group, quota(group, windows)?))
-            });
-            Ok(Self(stated.collect()))
+            read(&Map::deserialize(deserializer)?)
+                .map_err(|problem| de::Error::custom(format_args!("{OWN_ERROR} {problem}")))
         }
     }
 
-    /// Only -1 lifts a limit. A window that is missing or unreadable keeps its default.
-    fn quota(group: Group, windows: &Map<String, Value>) -> Option<Quota> {
-        let stated = ["perSecond", "perMinute", "perHour"]
-            .map(|name| json::text(field(windows, name)?)?.parse().ok());
-        let limits = [0, 1, 2].map(|at| stated[at].unwrap_or(group.default_limits()[at]));
-        stated.iter().any(Option::is_some).then(|| Quota::from_limits(limits))
+    fn read(groups: &Map<String, Value>) -> Result<RateLimits, String> {
+        let mut limits = RateLimits::default();
+        for &group in Group::ALL {
+            let windows = field(groups, group.name()).and_then(Value::as_object);
+            if let Some(quota) = windows.map(|it| quota(group, it)).transpose()?.flatten() {
+                limits = limits.with(group, quota);
+            }
+        }
+        if limits.0.is_empty() {
+            return Err("it has limits for no known group, such as `invoiceSend`".to_owned());
+        }
+        Ok(limits)
+    }
+
+    /// A negative number lifts a limit. A window that is missing or null keeps its default.
+    fn quota(group: Group, windows: &Map<String, Value>) -> Result<Option<Quota>, String> {
+        let (mut limits, mut is_stated) = (group.default_limits(), false);
+        for (limit, name) in limits.iter_mut().zip(["perSecond", "perMinute", "perHour"]) {
+            if let Some(value) = field(windows, name).filter(|value| !value.is_null()) {
+                *limit = json::integer(value)
+                    .ok_or_else(|| format!("`{}.{name}` is not a whole number", group.name()))?;
+                is_stated = true;
+            }
+        }
+        Ok(is_stated.then(|| Quota::from_limits(limits)))
     }
 
     /// In `camelCase`, as KSeF writes it, or in `snake_case`.

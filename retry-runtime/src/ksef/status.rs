@@ -11,7 +11,8 @@ use crate::progress::Progress;
 
 /// The `status` object in the answer about a login, a session, an invoice or another operation.
 ///
-/// Its codes look like HTTP statuses, but are not. Read it with [`Operation::progress`].
+/// Its codes look like HTTP statuses, but are not. Read it with [`Operation::progress`]. The
+/// `/tokens/rev2` routes have a status of another form, whose code is a word.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KsefStatus {
@@ -40,10 +41,16 @@ impl KsefStatus {
 impl<'de> Deserialize<'de> for KsefStatus {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let status = Value::deserialize(deserializer)?;
-        let code = json::text(&status["code"]).and_then(|code| code.parse().ok());
+        let code = status.get("code").ok_or_else(|| de::Error::missing_field("code"))?;
+        let code = json::integer(code).and_then(|code| code.try_into().ok()).ok_or_else(|| {
+            de::Error::custom(format_args!(
+                "{} the status's `code` is not a number",
+                json::OWN_ERROR
+            ))
+        })?;
         let extensions = status["extensions"].as_object().into_iter().flatten();
         Ok(Self {
-            code: code.ok_or_else(|| de::Error::missing_field("code"))?,
+            code,
             description: json::text(&status["description"]).unwrap_or_default(),
             details: json::texts(&status["details"]).collect(),
             extensions: extensions

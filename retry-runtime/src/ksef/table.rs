@@ -1,4 +1,4 @@
-//! KSeF's routes, as of API 2.7.2. `tests/data/endpoints.tsv` is the same list, and a test compares.
+//! KSeF's routes, as of API 2.10.0. `tests/data/endpoints.tsv` is the same list, and a test compares.
 
 use super::group::Group as G;
 use super::route::Route;
@@ -30,6 +30,8 @@ pub(super) static GET: &[Route] = &[
     Route::get("/sessions/{referenceNumber}/invoices/{invoiceReferenceNumber}/upo", G::SessionMisc),
     Route::get("/sessions/{referenceNumber}/upo/{upoReferenceNumber}", G::SessionMisc),
     Route::get("/tokens", G::Other),
+    Route::get("/tokens/rev2", G::Other),
+    Route::get("/tokens/rev2/{referenceNumber}", G::Other),
     Route::get("/tokens/{referenceNumber}", G::Other),
 ];
 
@@ -69,6 +71,8 @@ pub(super) static POST: &[Route] = &[
     Route::safe_post("/sessions/online/{referenceNumber}/close", G::OnlineSessionClose),
     Route::post("/sessions/online/{referenceNumber}/invoices", G::InvoiceSend),
     Route::post("/tokens", G::Other),
+    Route::post("/tokens/rev2", G::Other),
+    Route::post("/tokens/{referenceNumber}/approve", G::Other),
 ];
 
 #[rustfmt::skip]

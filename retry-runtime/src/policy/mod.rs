@@ -19,7 +19,7 @@ pub(crate) const LONGEST_BLOCK: Duration = Duration::from_secs(24 * 60 * 60);
 ///
 /// The default is 3 attempts, with a backoff that starts at 1 s and stops growing at 10 s.
 /// With the `http` feature a policy deserializes from the builder's names, in `snake_case` or
-/// `camelCase`, under the same checks.
+/// `camelCase`, under the same checks. A number may be written as `5`, `5.0` or `"5"`.
 ///
 /// ```
 /// use retry_runtime::RetryPolicy;
@@ -69,6 +69,11 @@ impl RetryPolicy {
         (self.attempt_timeout_ms != 0).then(|| millis(self.attempt_timeout_ms))
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) const fn delays_and_deadline_ms(&self) -> [u32; 3] {
+        [self.base_delay_ms, self.max_delay_ms, self.deadline_ms]
+    }
+
     /// Whether a call needs a timer even when it succeeds.
     #[inline]
     pub(crate) const fn is_timed(&self) -> bool {
@@ -91,7 +96,12 @@ impl RetryPolicy {
         let Some(retry_after) = retry_after else {
             return self.backoff(attempt, random);
         };
-        retry_after.min(millis(self.max_retry_after_ms)).max(millis(self.base_delay_ms))
+        let wait = retry_after.min(millis(self.max_retry_after_ms)).max(millis(self.base_delay_ms));
+        match self.jitter {
+            Jitter::UpToMs(_) => wait,
+            // Clients that were told the same wait must not all come back at once.
+            Jitter::Full => wait + self.backoff(attempt, random),
+        }
     }
 
     fn backoff(&self, attempt: u32, random: u64) -> Duration {

@@ -2,6 +2,8 @@
 
 mod check;
 mod coalescer;
+#[cfg(feature = "http")]
+mod config;
 mod policy;
 mod until;
 mod watch;

@@ -9,7 +9,8 @@ use crate::telemetry::Name;
 /// The timing of [`poll_until`](crate::poll_until) and [`Watch`](crate::Watch).
 ///
 /// By default the interval starts at 1 s and doubles up to 30 s, and the deadline is 10 minutes.
-/// Up to a tenth of the first interval is added at random.
+/// Up to a tenth of the first interval is added at random. With the `http` feature it
+/// deserializes from the builder's names, as a [`RetryPolicy`] does.
 ///
 /// ```
 /// use retry_runtime::PollPolicy;
@@ -17,12 +18,12 @@ use crate::telemetry::Name;
 /// let patient = PollPolicy::builder().interval_ms(5000).deadline_ms(3_600_000).build()?;
 /// # Ok::<(), retry_runtime::PolicyError>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PollPolicy {
     /// An interval is a backoff.
     pub(super) backoff: RetryPolicy,
     deadline: Duration,
-    name: Option<&'static str>,
+    pub(super) name: Option<&'static str>,
 }
 
 /// Builds a [`PollPolicy`], in a constant if you like.

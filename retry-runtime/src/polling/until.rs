@@ -3,7 +3,7 @@ use tokio::time::Instant;
 use super::{PollPolicy, check};
 use crate::call::Wait;
 use crate::decide;
-use crate::error::{Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError};
+use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError};
 use crate::progress::Progress;
 use crate::telemetry::{Outcome, events};
 
@@ -94,14 +94,19 @@ fn still_pending(last_failure: Option<&Failure>) -> KsefApiError {
             "the operation has not finished yet",
         );
     };
+    let last = failure.origin.as_ref().map(Cause::facts);
     let cause = failure.kind.map_or("a transient error", ErrorKind::describe);
+    let message = match last.map(|last| &last.message).filter(|message| !message.is_empty()) {
+        Some(message) => format!("the last check failed: {cause}: {message}"),
+        None => format!("the last check failed: {cause}"),
+    };
     let delivery =
         if failure.delivery == Delivery::Unknown { Delivery::Unknown } else { Delivery::Unrelated };
-    let mut error = KsefApiError::new(
-        ErrorKind::StillPending,
-        delivery,
-        format!("the last check failed: {cause}"),
-    );
-    error.facts_mut().retry_after = failure.retry_after;
+    let mut error = KsefApiError::new(ErrorKind::StillPending, delivery, message);
+    let facts = error.facts_mut();
+    facts.retry_after = failure.retry_after;
+    if let Some(last) = last {
+        (facts.request_id, facts.details) = (last.request_id.clone(), last.details.clone());
+    }
     error
 }

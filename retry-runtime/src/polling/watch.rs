@@ -1,5 +1,9 @@
 use std::fmt;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -8,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{PollPolicy, check};
 use crate::decide;
-use crate::error::{Classify, KsefApiError};
+use crate::error::{Classify, Delivery, ErrorKind, KsefApiError};
 use crate::telemetry::{Name, events, metrics};
 
 /// One polling loop for any number of subscribers. Dropping it stops the loop.
@@ -28,7 +32,7 @@ use crate::telemetry::{Name, events, metrics};
 pub struct Watch<T, E = KsefApiError> {
     readings: watch::Receiver<Reading<T, E>>,
     demand: watch::Sender<Demand>,
-    task: AbortHandle,
+    tasks: Vec<AbortHandle>,
 }
 
 /// Follows a [`Watch`], and keeps it polling.
@@ -54,7 +58,7 @@ struct Demand {
 impl<T, E> Watch<T, E> {
     /// Starts the loop as a task. It calls `fetch` once there is a subscriber.
     ///
-    /// A panic in `fetch` stops the loop, which subscribers see as the end of their readings.
+    /// A panic in `fetch` stops the loop. The last reading is then degraded, and says why.
     ///
     /// # Panics
     ///
@@ -67,10 +71,14 @@ impl<T, E> Watch<T, E> {
         E: Classify + From<KsefApiError> + Send + Sync + 'static,
     {
         let blank = Reading { name: policy.name_or("watch"), good: None, error: None };
+        metrics::may_degrade(blank.name);
         let (publisher, readings) = watch::channel(blank);
         let (demand, wanted) = watch::channel(Demand::default());
-        let task = tokio::spawn(run(policy, fetch, wanted, publisher)).abort_handle();
-        Self { readings, demand, task }
+        let mut tasks = vec![tokio::spawn(run(policy, fetch, wanted, publisher)).abort_handle()];
+        if cfg!(feature = "metrics") {
+            tasks.push(tokio::spawn(keep_age_true(readings.clone())).abort_handle());
+        }
+        Self { readings, demand, tasks }
     }
 
     /// Adds a subscriber. Its first reading is the current one, if there has been a poll.
@@ -111,11 +119,16 @@ async fn run<F, Fut, T, E>(
         let mut reading = publisher.borrow().clone();
         let was_degraded = reading.is_degraded();
         let mut retry_after = None;
-        match check::run(policy.deadline_from_now(), fetch())
-            .await
-            .0
-            .unwrap_or_else(|cut| Err(cut.into()))
-        {
+        let polled =
+            unless_it_panics(async { check::run(policy.deadline_from_now(), fetch()).await });
+        let polled = polled.await.map(|(ending, _)| ending);
+        let has_panicked = polled.is_none();
+        let polled = polled.unwrap_or_else(|| {
+            events::watch_panicked(reading.name);
+            let message = "the watch has stopped, because its function panicked";
+            Err(KsefApiError::new(ErrorKind::Client, Delivery::Unrelated, message))
+        });
+        match polled.unwrap_or_else(|cut| Err(cut.into())) {
             Ok(value) => {
                 (reading.good, reading.error) = (Some((Arc::new(value), Instant::now())), None);
             }
@@ -127,7 +140,27 @@ async fn run<F, Fut, T, E>(
         doublings = decide::doublings_after_poll(&policy.backoff, doublings, reading.is_degraded());
         reading.report(was_degraded);
         publisher.send_replace(reading);
+        if has_panicked {
+            return;
+        }
         sleep(decide::interval(&policy.backoff, doublings, retry_after, rand::random())).await;
+    }
+}
+
+async fn unless_it_panics<F: Future>(future: F) -> Option<F::Output> {
+    let mut future = pin!(future);
+    poll_fn(|cx| match catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(cx))) {
+        Ok(polled) => polled.map(Some),
+        Err(_) => Poll::Ready(None),
+    })
+    .await
+}
+
+/// A gauge stands still unless it is set, and data grows old while the loop hangs, waits or rests.
+async fn keep_age_true<T, E>(readings: watch::Receiver<Reading<T, E>>) {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        read(&readings);
     }
 }
 
@@ -139,7 +172,7 @@ fn read<T, E>(readings: &watch::Receiver<Reading<T, E>>) -> Reading<T, E> {
 
 impl<T, E> Drop for Watch<T, E> {
     fn drop(&mut self) {
-        self.task.abort();
+        self.tasks.iter().for_each(AbortHandle::abort);
     }
 }
 

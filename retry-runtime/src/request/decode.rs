@@ -20,8 +20,8 @@ pub(super) const LONGEST_ERROR_BODY: usize = 1 << 20;
 impl KsefApiError {
     /// Decodes an error response. Whatever the body holds, the status alone is enough.
     ///
-    /// It knows KSeF's three JSON forms, its firewall, and the `message` or `error` of other APIs.
-    /// A body over 1 MiB is ignored.
+    /// It knows KSeF's three JSON forms, its firewall, the XML of its storage, OAuth's form, and the
+    /// `code`, `message` or `error` of other APIs. A body over 1 MiB is ignored.
     #[must_use]
     pub fn from_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let body = if body.len() <= LONGEST_ERROR_BODY { body } else { &[] };
@@ -30,9 +30,10 @@ impl KsefApiError {
 
         let mut error = Self::http(status.as_u16(), status.canonical_reason().unwrap_or_default());
         let facts = error.facts_mut();
-        facts.retry_after = retry_after(headers);
+        facts.retry_after = retry_after(status, headers);
         facts.request_id = error_forms::request_id(&json).or_else(|| request_id(headers));
         read_explanations(&json, facts);
+        read_storage_error(headers, body, facts);
         firewall::recognise(&json, html(headers, body), facts);
 
         let (headers, body) = (headers.clone(), Bytes::copy_from_slice(body));
@@ -61,8 +62,12 @@ impl KsefResponse {
     /// `InvalidResponse` if it is not JSON or does not fit `T`. The error says where, and quotes
     /// nothing from the body.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, KsefApiError> {
-        serde_json::from_slice(without_bom(&self.body))
-            .map_err(|error| self.invalid(json::describe_error(&error)))
+        serde_json::from_slice(without_bom(&self.body)).map_err(|error| {
+            self.invalid(match html(&self.headers, &self.body) {
+                Some(_) => "the body is an HTML page, not JSON".to_owned(),
+                None => json::describe_error(&error),
+            })
+        })
     }
 
     fn invalid(&self, message: String) -> KsefApiError {
@@ -83,9 +88,12 @@ fn read_explanations(json: &Value, facts: &mut Facts) {
         [&entry["code"], description.unwrap_or(&Value::Null), &entry["details"]]
     });
 
+    let oauth = json.get("error_description").filter(|_| json["error"].is_string());
+    let oauth = oauth.map(|description| [&json["error"], description, &Value::Null]);
+
     let mut message = None;
-    for [code, description, details] in error_forms::exceptions(json).chain(errors) {
-        let (code, description) = (text(code), text(description));
+    for [code, description, details] in error_forms::exceptions(json).chain(errors).chain(oauth) {
+        let (code, description) = (json::code(code), text(description));
         if message.is_none() && facts.detail_code.is_none() {
             (facts.detail_code, message) = (code, description);
         } else {
@@ -98,20 +106,49 @@ fn read_explanations(json: &Value, facts: &mut Facts) {
     }
 
     let [description, details] = error_forms::status(json);
-    let general = [description, &json["detail"], &json["message"], &json["error"], &json["errors"]];
-    let mut general = general.into_iter().flat_map(texts);
+    let general =
+        ["detail", "message", "error_description", "error", "errors"].map(|key| &json[key]);
+    let general = [description].into_iter().chain(general).flat_map(texts);
+    let said = [message.clone(), facts.detail_code.clone()];
+    let mut general = general.filter(|text| !said.iter().flatten().any(|said| said == text));
     if let Some(message) = message.or_else(|| general.next()).or_else(|| text(&json["title"])) {
         facts.message = message;
     }
     facts.details.extend(general.chain(texts(details)));
     if facts.detail_code.is_none() {
-        facts.detail_code = error_forms::reason_code(json);
+        // Many APIs only repeat the HTTP status there.
+        let is_status = json::integer(&json["code"]) == facts.status.map(i64::from);
+        let code = json::code(&json["code"]).filter(|_| !is_status);
+        facts.detail_code = error_forms::reason_code(json).or(code);
     }
 }
 
+/// The form of Azure's storage, to which the parts of a batch are uploaded.
+fn read_storage_error(headers: &HeaderMap, body: &[u8], facts: &mut Facts) {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Error {
+        code: Option<String>,
+        message: Option<String>,
+    }
+    let xml = String::from_utf8_lossy(without_bom(body));
+    let Error { code, message } = quick_xml::de::from_str(&xml).unwrap_or_default();
+    // The other lines repeat the request's id and time.
+    if let Some(first) = message.iter().flat_map(|it| it.trim().lines()).next() {
+        first.trim().clone_into(&mut facts.message);
+    }
+    let code = code.map(|code| code.trim().to_owned()).filter(|code| !code.is_empty());
+    facts.detail_code =
+        facts.detail_code.take().or(code).or_else(|| header(headers, "x-ms-error-code"));
+}
+
 fn request_id(headers: &HeaderMap) -> Option<String> {
-    let id = String::from_utf8_lossy(headers.get("x-request-id")?.as_bytes());
-    (!id.is_empty()).then(|| id.into_owned())
+    header(headers, "x-request-id").or_else(|| header(headers, "x-ms-request-id"))
+}
+
+fn header(headers: &HeaderMap, name: &str) -> Option<String> {
+    let value = String::from_utf8_lossy(headers.get(name)?.as_bytes());
+    (!value.is_empty()).then(|| value.into_owned())
 }
 
 /// The first MiB of the body, if it is an HTML page. An invoice that mentions HTML is not.

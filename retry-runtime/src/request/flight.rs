@@ -18,7 +18,7 @@ use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
 use crate::ksef::route::Route;
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
-use crate::telemetry::Outcome;
+use crate::telemetry::{Name, Outcome};
 
 pub(super) struct Flight {
     call: Call<Plan, Controls>,
@@ -53,6 +53,10 @@ impl Flight {
             is_always_in_place,
             retried_in: None,
         }
+    }
+
+    pub(super) fn name(&self) -> Name {
+        self.call.plan.name
     }
 
     /// Waits out the backoff, and takes a slot.

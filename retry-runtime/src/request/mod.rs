@@ -5,6 +5,7 @@
 mod body;
 mod decode;
 mod flight;
+mod notices;
 mod options;
 mod receive;
 mod retry_after;
@@ -17,6 +18,7 @@ mod transport;
 pub(crate) use body::{ReadAhead, poll_bytes};
 pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, Reading, Tokens};
 pub(crate) use receive::{Behind, Received};
+pub(crate) use secrets::Secrets;
 pub(crate) use send::send;
 pub(crate) use target::Target;
 pub(crate) use timer::LONGEST_SILENCE;

@@ -1,34 +1,111 @@
-//! Keeps what a request carried out of the errors and events about it.
+//! Keeps what a request carried out of the errors and events about it. Some servers quote the
+//! credential that they reject.
 
-use http::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use std::cmp::Reverse;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{HeaderMap, HeaderValue};
+
+use super::transport::Transport;
 use crate::error::KsefApiError;
+use crate::text::{looks_like_secret, names_secret};
 
-/// A shorter one would match ordinary words.
+const MASK: &str = "[token]";
+/// A shorter value would match ordinary words.
 const SHORTEST: usize = 8;
+/// A password is known to be secret, so it is worth a few false matches.
+const SHORTEST_PASSWORD: usize = 4;
 
-/// The credentials of one request. Some servers quote the one that they reject.
-pub(super) struct Secrets(Vec<String>);
+#[derive(Default)]
+pub(crate) struct Secrets {
+    known: Vec<String>,
+    /// The request got headers further on that cannot be read from here.
+    pub(crate) has_unknown: bool,
+}
 
 impl Secrets {
-    pub(super) fn of(headers: &HeaderMap, token: Option<&HeaderValue>) -> Self {
-        let values = headers.get(AUTHORIZATION).into_iter().chain(token);
-        let secrets =
-            values.filter_map(|value| value.to_str().ok()?.split_whitespace().next_back());
-        Self(secrets.filter(|secret| secret.len() >= SHORTEST).map(str::to_owned).collect())
+    /// `carried` has the request's own headers and query.
+    #[cold]
+    pub(super) fn of(
+        transport: &impl Transport,
+        carried: Option<(&HeaderMap, &str)>,
+        token: Option<&HeaderValue>,
+    ) -> Self {
+        let mut secrets = Self::default();
+        transport.add_secrets(&mut secrets);
+        let headers = carried.into_iter().flat_map(|(headers, _)| headers);
+        let headers = headers.map(|(name, value)| (name.as_str(), value));
+        for (name, value) in headers.chain(token.map(|token| ("authorization", token))) {
+            secrets.add_header(name, &String::from_utf8_lossy(value.as_bytes()));
+        }
+        secrets.add_query(carried.map_or("", |(_, query)| query));
+        secrets
     }
 
+    pub(crate) fn add_header(&mut self, name: &str, value: &str) {
+        if is_harmless(name) {
+            return;
+        }
+        let parts = value.split([' ', ';', ',', '=', '"']);
+        self.add(parts.filter(|part| part.len() >= SHORTEST));
+
+        let basic = value.split_once(' ').filter(|(it, _)| it.eq_ignore_ascii_case("basic"));
+        if let Some(login) = basic.and_then(|(_, it)| BASE64_STANDARD.decode(it.trim()).ok())
+            && let Some((user, password)) = String::from_utf8_lossy(&login).split_once(':')
+        {
+            // Some APIs take their key as the user, with no password or a dummy.
+            let secret = if password.len() < SHORTEST_PASSWORD { user } else { password };
+            self.add(Some(secret).filter(|secret| secret.len() >= SHORTEST_PASSWORD));
+        }
+    }
+
+    fn add_query(&mut self, query: &str) {
+        let pairs = url::form_urlencoded::parse(query.as_bytes());
+        let secrets = pairs.filter(|(name, value)| names_secret(name) && value.len() >= SHORTEST);
+        self.add(secrets.map(|(_, value)| value));
+    }
+
+    fn add(&mut self, secrets: impl IntoIterator<Item: Into<String>>) {
+        self.known.extend(secrets.into_iter().map(Into::into));
+        // One may be a part of another.
+        self.known.sort_by_key(|secret| Reverse(secret.len()));
+    }
+
+    /// For text in which a credential is likely, so that what looks like one is taken for one.
     pub(super) fn remove_from(&self, text: &mut String) {
-        for secret in &self.0 {
-            *text = text.replace(secret, "[token]");
+        self.remove_known(text);
+        if self.has_unknown {
+            let mask = |piece: &str| match piece.trim_end() {
+                word if looks_like_secret(word) => piece.replacen(word, MASK, 1),
+                _ => piece.to_owned(),
+            };
+            *text = text.split_inclusive(char::is_whitespace).map(mask).collect();
+        }
+    }
+
+    fn remove_known(&self, text: &mut String) {
+        for secret in &self.known {
+            *text = text.replace(secret, MASK);
         }
     }
 
     pub(super) fn remove_from_error(&self, error: &mut KsefApiError) {
         let facts = error.facts_mut();
-        let texts = facts.details.iter_mut().chain([&mut facts.message]);
-        for text in texts.chain(&mut facts.detail_code).chain(&mut facts.request_id) {
-            self.remove_from(text);
+        let is_about_credentials = matches!(facts.status, Some(401 | 403 | 407));
+        for text in facts.details.iter_mut().chain([&mut facts.message]) {
+            if is_about_credentials { self.remove_from(text) } else { self.remove_known(text) }
+        }
+        for text in facts.detail_code.iter_mut().chain(&mut facts.request_id) {
+            self.remove_known(text);
         }
     }
+}
+
+/// Any header may hold a credential, except those that describe the content or trace the request.
+fn is_harmless(name: &str) -> bool {
+    const STARTS: [&str; 7] =
+        ["accept", "content-", "if-", "trace", "cache-control", "range", "x-ms-blob-"];
+    const ENDS: [&str; 7] =
+        ["request-id", "correlation-id", "version", "format", "date", "agent", "host"];
+    STARTS.iter().any(|start| name.starts_with(start)) || ENDS.iter().any(|end| name.ends_with(end))
 }

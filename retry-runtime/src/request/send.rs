@@ -2,22 +2,21 @@
 
 use std::pin::pin;
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderValue};
 
 use super::flight::Flight;
+use super::notices;
 use super::options::{Bearer, Hooks, Options, Reading, Tokens};
 use super::receive::{Behind, Failed, Received};
 use super::secrets::Secrets;
 use super::target::{self, Safety, Target};
 use super::timer::Timer;
-use super::transport::{Sent, Transport};
+use super::transport::{Head, Sent, Transport};
 use crate::call::{from_write, scope};
 use crate::error::{Delivery, KsefApiError};
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
-use crate::telemetry::{Name, events};
-
-static SYSTEM_WARNING: HeaderName = HeaderName::from_static("x-system-warning");
+use crate::telemetry::Name;
 
 pub(crate) async fn send<T: Transport>(
     transport: &mut T,
@@ -41,7 +40,7 @@ pub(crate) async fn send<T: Transport>(
                 let exchange = sender.exchange(
                     transport,
                     request,
-                    spare.as_ref().map(T::headers),
+                    spare.as_ref().map(T::head),
                     token.as_ref(),
                 );
                 let (failed, was_redirected) = match exchange.await {
@@ -143,17 +142,21 @@ impl<'a> Sender<'a> {
         &mut self,
         transport: &mut T,
         mut request: T::Request,
-        spare: Option<&HeaderMap>,
+        spare: Option<Head<'_>>,
         token: Option<&Bearer>,
     ) -> (Result<Received<T::Body>, Failed<T>>, bool) {
         let Self { flight, timer, target, .. } = self;
-        let own_headers = spare.is_none().then(|| T::headers(&request).clone());
+        let own = spare.is_none().then(|| {
+            let head = T::head(&request);
+            (head.headers.clone(), head.address.query.to_owned())
+        });
         let token = token.map(|token| &token.header);
         if let Some(token) = token {
             T::headers_mut(&mut request).insert(AUTHORIZATION, token.clone());
         }
-        let headers = own_headers.as_ref().or(spare);
-        let secrets = || Secrets::of(headers.unwrap_or(&HeaderMap::new()), token);
+        let own = own.as_ref().map(|(headers, query)| (headers, &**query));
+        let carried = spare.map(|head| (head.headers, head.address.query)).or(own);
+        let secrets = |transport: &T| Secrets::of(transport, carried, token);
 
         let is_write = target.safety == Safety::Write;
         let before = flight.take_off();
@@ -168,10 +171,13 @@ impl<'a> Sender<'a> {
             Ok(Sent { result: Ok(response), .. }) => {
                 let delivery = delivery(Delivery::of_status(response.status().as_u16()));
                 flight.answered(before, delivery);
-                for warning in response.headers().get_all(&SYSTEM_WARNING) {
-                    let mut warning = String::from_utf8_lossy(warning.as_bytes()).into_owned();
-                    secrets().remove_from(&mut warning);
-                    events::system_warning(&warning);
+                if notices::are_in(response.headers()) {
+                    notices::log(
+                        response.headers(),
+                        flight.name(),
+                        target.route,
+                        &secrets(transport),
+                    );
                 }
                 let mut received = Received::new(response, is_write);
                 let reading = received.read::<T>(self.reading, target.route.is_some(), timer);
@@ -203,7 +209,7 @@ impl<'a> Sender<'a> {
             }
             Err(cutoff) => (cutoff.into(), Delivery::Unknown),
         };
-        secrets().remove_from_error(&mut failed.error);
+        secrets(transport).remove_from_error(&mut failed.error);
         if flight.landed(before, delivery, false) {
             failed.error = from_write(failed.error);
         }

@@ -3,6 +3,7 @@
 use http::{HeaderMap, Method, Response};
 use http_body::Body;
 
+use super::secrets::Secrets;
 use crate::error::KsefApiError;
 
 pub(crate) trait Transport {
@@ -13,8 +14,6 @@ pub(crate) trait Transport {
 
     fn head(request: &Self::Request) -> Head<'_>;
 
-    fn headers(request: &Self::Request) -> &HeaderMap;
-
     fn headers_mut(request: &mut Self::Request) -> &mut HeaderMap;
 
     /// The same request byte for byte, unless its body is a stream.
@@ -22,6 +21,11 @@ pub(crate) trait Transport {
 
     /// Sends once. It need find out about a redirect only if asked to.
     async fn send(&mut self, request: Self::Request, watch_redirects: bool) -> Sent<Self>;
+
+    /// Adds what the client puts into every request by itself.
+    fn add_secrets(&self, secrets: &mut Secrets) {
+        secrets.has_unknown = true;
+    }
 
     /// Our error for one of the client's, whatever the request was.
     fn explain(error: &Self::Error) -> KsefApiError;

@@ -2,10 +2,13 @@
 
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables, clippy::if_same_then_else))]
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::{Name, Outcome};
 use crate::error::Failure;
+use crate::sync::lock;
 
 macro_rules! event {
     ($level:ident, $($fields:tt)*) => {{
@@ -68,6 +71,30 @@ pub(crate) fn recovered(name: Name) {
 
 pub(crate) fn system_warning(warning: &str) {
     event!(WARN, warning = %crate::text::Clean(warning), "the server sent X-System-Warning");
+}
+
+/// Once for each of KSeF's routes. Other URLs may not be logged, so there it is once for each name.
+pub(crate) fn deprecated(
+    name: Name,
+    route: Option<(&'static str, &'static str)>,
+    deprecation: Option<&str>,
+    sunset: Option<&str>,
+) {
+    static LOGGED: Mutex<BTreeSet<(&str, &str)>> = Mutex::new(BTreeSet::new());
+    if lock(&LOGGED).insert(route.unwrap_or(("", name.as_str()))) {
+        event!(
+            WARN,
+            name = name.as_str(),
+            route = route.map(|(method, template)| format!("{method} {template}")),
+            deprecation = deprecation.map(|it| tracing::field::display(crate::text::Clean(it))),
+            sunset = sunset.map(|it| tracing::field::display(crate::text::Clean(it))),
+            "the server will switch this route off"
+        );
+    }
+}
+
+pub(crate) fn watch_panicked(name: Name) {
+    event!(ERROR, name = name.as_str(), "a watch has stopped, because its function panicked");
 }
 
 pub(crate) fn disk_unusable(cause: &str) {

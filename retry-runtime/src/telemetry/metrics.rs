@@ -1,7 +1,9 @@
 //! Every metric that the library records. `metrics_off.rs` stands in without the feature.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ptr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
@@ -17,6 +19,8 @@ const CALL_DURATION: &str = "ksef_retry_call_duration_seconds";
 const LIMITER_WAIT: &str = "ksef_retry_limiter_wait_seconds";
 const DATA_AGE: &str = "ksef_retry_data_age_seconds";
 const DEGRADED: &str = "ksef_retry_degraded_transitions_total";
+
+const RESULTS: [&str; 6] = ["ok", "rate_limited", "server", "timeout", "network", "other"];
 
 static METADATA: Metadata<'static> = Metadata::new("retry_runtime", Level::INFO, None);
 
@@ -37,32 +41,35 @@ impl Stopwatch {
     }
 }
 
-pub(crate) fn attempt_ended(name: Name, failure: Option<&Failure>) {
-    let result = failure.map_or("ok", |failure| match failure.kind {
+pub(crate) fn attempt_ended(name: Name, failure: &Failure) {
+    let result = match failure.kind {
         _ if failure.is_rate_limited() => "rate_limited",
         Some(ErrorKind::Server) => "server",
         Some(ErrorKind::Timeout | ErrorKind::DeadlineExceeded) => "timeout",
         Some(ErrorKind::Network) => "network",
         _ => "other",
-    });
+    };
     let key = key(ATTEMPTS, name, Some(("result", result)));
-    record(|recorder| recorder.register_counter(&key, &METADATA).increment(1));
+    record_call(name, |recorder, _| recorder.register_counter(&key, &METADATA).increment(1));
 }
 
 pub(crate) fn call_ended(name: Name, outcome: Outcome, attempts: u32, since: Stopwatch) {
-    let calls = key(CALLS, name, Some(("outcome", outcome.as_str())));
-    record(|recorder| {
-        recorder.register_counter(&calls, &METADATA).increment(1);
-        for (metric, value) in [(CALL_ATTEMPTS, attempts.into()), (CALL_DURATION, since.seconds())]
-        {
-            recorder.register_histogram(&calls.with_name(metric), &METADATA).record(value);
-        }
+    let ending = ending_keys(name, outcome);
+    record_call(name, |recorder, _| record_ending(recorder, &ending, attempts, since));
+}
+
+/// The last attempt and the call have both ended well.
+pub(crate) fn succeeded(name: Name, attempts: u32, since: Stopwatch) {
+    record_call(name, |recorder, keys| {
+        recorder.register_counter(&keys.good_attempt, &METADATA).increment(1);
+        record_ending(recorder, &keys.good_ending, attempts, since);
     });
 }
 
 pub(crate) fn limiter_passed(name: Name, since: Stopwatch) {
-    let key = key(LIMITER_WAIT, name, None);
-    record(|recorder| recorder.register_histogram(&key, &METADATA).record(since.seconds()));
+    record_call(name, |recorder, keys| {
+        recorder.register_histogram(&keys.limiter_wait, &METADATA).record(since.seconds());
+    });
 }
 
 pub(crate) fn data_age(name: Name, age: Duration) {
@@ -73,6 +80,68 @@ pub(crate) fn data_age(name: Name, age: Duration) {
 pub(crate) fn degraded(name: Name) {
     let key = key(DEGRADED, name, None);
     record(|recorder| recorder.register_counter(&key, &METADATA).increment(1));
+}
+
+/// Shows the counter at 0, since `increase()` misses the step with which a series first appears.
+pub(crate) fn may_degrade(name: Name) {
+    let key = key(DEGRADED, name, None);
+    record(|recorder| recorder.register_counter(&key, &METADATA).increment(0));
+}
+
+/// The keys that a successful call needs, so that it neither allocates nor hashes.
+struct Keys {
+    good_attempt: Key,
+    good_ending: [Key; 3],
+    limiter_wait: Key,
+    /// The address of the recorder that has the operation's counters, from 0.
+    known_to: Cell<usize>,
+}
+
+fn record_call(name: Name, f: impl FnOnce(&dyn Recorder, &Keys)) {
+    type ByName = BTreeMap<(usize, usize), Rc<Keys>>;
+    thread_local!(static KEYS: RefCell<ByName> = const { RefCell::new(BTreeMap::new()) });
+    let id = match name {
+        Name::Given(name) => (name.as_ptr().addr(), name.len()),
+        Name::Inside(type_name) => (type_name as usize, usize::MAX),
+    };
+    let new = || {
+        Rc::new(Keys {
+            good_attempt: key(ATTEMPTS, name, Some(("result", "ok"))),
+            good_ending: ending_keys(name, Outcome::Ok),
+            limiter_wait: key(LIMITER_WAIT, name, None),
+            known_to: Cell::new(0),
+        })
+    };
+    let kept = KEYS.try_with(|keys| keys.borrow_mut().entry(id).or_insert_with(new).clone());
+    let keys = kept.unwrap_or_else(|_| new());
+    record(|recorder| {
+        let address = ptr::from_ref(recorder).addr();
+        if keys.known_to.replace(address) != address {
+            start_counters(recorder, name);
+        }
+        f(recorder, &keys);
+    });
+}
+
+#[cold]
+fn start_counters(recorder: &dyn Recorder, name: Name) {
+    let results = RESULTS.map(|result| key(ATTEMPTS, name, Some(("result", result))));
+    let outcomes = Outcome::ALL.map(|it| key(CALLS, name, Some(("outcome", it.as_str()))));
+    for key in results.iter().chain(&outcomes) {
+        recorder.register_counter(key, &METADATA).increment(0);
+    }
+}
+
+fn ending_keys(name: Name, outcome: Outcome) -> [Key; 3] {
+    let label = Some(("outcome", outcome.as_str()));
+    [CALLS, CALL_ATTEMPTS, CALL_DURATION].map(|metric| key(metric, name, label))
+}
+
+fn record_ending(recorder: &dyn Recorder, keys: &[Key; 3], attempts: u32, since: Stopwatch) {
+    let [calls, call_attempts, call_duration] = keys;
+    recorder.register_counter(calls, &METADATA).increment(1);
+    recorder.register_histogram(call_attempts, &METADATA).record(attempts);
+    recorder.register_histogram(call_duration, &METADATA).record(since.seconds());
 }
 
 fn key(metric: &'static str, name: Name, extra: Option<(&'static str, &'static str)>) -> Key {
@@ -108,6 +177,6 @@ fn describe(recorder: &dyn Recorder) {
     ] {
         recorder.describe_histogram(metric.into(), Some(unit), text.into());
     }
-    let text = "Age of a watch's last good value when it was last polled or read.";
+    let text = "Age of a watch's last good value.";
     recorder.describe_gauge(DATA_AGE.into(), Some(Unit::Seconds), text.into());
 }

@@ -20,7 +20,10 @@ impl Stopwatch {
 }
 
 #[inline]
-pub(crate) fn attempt_ended(_: Name, _: Option<&Failure>) {}
+pub(crate) fn attempt_ended(_: Name, _: &Failure) {}
+
+#[inline]
+pub(crate) fn succeeded(_: Name, _: u32, _: Stopwatch) {}
 
 #[inline]
 pub(crate) fn call_ended(_: Name, _: Outcome, _: u32, _: Stopwatch) {}
@@ -33,3 +36,6 @@ pub(crate) fn data_age(_: Name, _: Duration) {}
 
 #[inline]
 pub(crate) fn degraded(_: Name) {}
+
+#[inline]
+pub(crate) fn may_degrade(_: Name) {}

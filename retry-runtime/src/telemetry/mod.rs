@@ -15,7 +15,6 @@ pub enum Name {
 }
 
 impl Name {
-    #[cfg(any(feature = "tracing", feature = "metrics"))]
     fn as_str(self) -> &'static str {
         match self {
             Self::Given(name) => name,
@@ -47,6 +46,19 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
+    #[cfg(feature = "metrics")]
+    const ALL: [Self; 9] = [
+        Self::Ok,
+        Self::Permanent,
+        Self::Exhausted,
+        Self::WriteGuard,
+        Self::PartlyDone,
+        Self::Deadline,
+        Self::Cancelled,
+        Self::CircuitOpen,
+        Self::NoSlot,
+    ];
+
     #[cfg(any(feature = "tracing", feature = "metrics"))]
     fn as_str(self) -> &'static str {
         match self {

@@ -1,5 +1,5 @@
 use super::reqwest;
-use crate::clients::foreign::convert;
+use crate::clients::foreign::{connect_failure, convert};
 use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
 use crate::ksef::route;
 
@@ -21,6 +21,8 @@ fn meaning(error: &reqwest::Error) -> Failure {
         Failure::of(ErrorKind::Client, Delivery::NotSent)
     } else if error.is_redirect() || is_bad_json() {
         Failure::of(ErrorKind::InvalidResponse, Delivery::Unrelated)
+    } else if error.is_connect() && !error.is_timeout() {
+        connect_failure(error)
     } else {
         let kind = if error.is_timeout() { ErrorKind::Timeout } else { ErrorKind::Network };
         Failure::of(kind, if error.is_connect() { Delivery::NotSent } else { Delivery::Unknown })

@@ -12,7 +12,7 @@ use crate::clients::send_ksef::{Sealed, SendKsef};
 use crate::clients::sending::Running;
 use crate::error::{KsefApiError, KsefResponse};
 use crate::request::{
-    self, Address, Head, LONGEST_BODY, Options, Reading, Received, Sent, Target, Transport,
+    self, Address, Head, LONGEST_BODY, Options, Reading, Received, Secrets, Sent, Target, Transport,
 };
 
 /// Whatever sends a reqwest request: a client, or the rest of a chain of middleware.
@@ -24,6 +24,11 @@ pub(crate) trait Execute {
     fn as_reqwest(error: &Self::Error) -> Option<&reqwest::Error>;
 
     fn explain(error: &Self::Error) -> KsefApiError;
+
+    /// The client, if nothing comes between here and it.
+    fn client(&self) -> Option<&Client> {
+        None
+    }
 }
 
 pub(crate) struct Reqwest<X> {
@@ -62,10 +67,6 @@ impl<X: Execute> Transport for Reqwest<X> {
         }
     }
 
-    fn headers(request: &Request) -> &HeaderMap {
-        request.headers()
-    }
-
     fn headers_mut(request: &mut Request) -> &mut HeaderMap {
         request.headers_mut()
     }
@@ -84,6 +85,18 @@ impl<X: Execute> Transport for Reqwest<X> {
             self.last_url = Some(response.url().clone());
         }
         Sent { result: result.map(Into::into), was_redirected }
+    }
+
+    /// A client shows its default headers only in its `Debug` text, and not those marked sensitive.
+    fn add_secrets(&self, secrets: &mut Secrets) {
+        let text = self.executor.client().map(|client| format!("{client:?}"));
+        let headers = text.as_ref().and_then(|text| text.split_once("default_headers: {\""));
+        secrets.has_unknown = headers.is_none_or(|(_, headers)| headers.contains("\": Sensitive"));
+        for header in headers.into_iter().flat_map(|(_, headers)| headers.split(", \"")) {
+            if let Some((name, rest)) = header.split_once("\": \"") {
+                secrets.add_header(name, rest.rsplit_once('"').map_or(rest, |(value, _)| value));
+            }
+        }
     }
 
     fn explain(error: &X::Error) -> KsefApiError {
@@ -108,6 +121,10 @@ impl Execute for Client {
 
     fn explain(error: &reqwest::Error) -> KsefApiError {
         error::explain(error)
+    }
+
+    fn client(&self) -> Option<&Client> {
+        Some(self)
     }
 }
 

@@ -1,0 +1,36 @@
+//! Headers in which a server tells the operator something, whatever the status.
+
+use http::HeaderMap;
+
+use super::secrets::Secrets;
+use crate::ksef::route::Route;
+use crate::telemetry::{Name, events};
+
+const WARNING: &str = "x-system-warning";
+const DEPRECATION: &str = "deprecation";
+const SUNSET: &str = "sunset";
+
+/// One pass over a response's few headers costs less than hashing three names.
+#[inline]
+pub(super) fn are_in(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| matches!(name.as_str(), WARNING | DEPRECATION | SUNSET))
+}
+
+#[cold]
+pub(super) fn log(headers: &HeaderMap, name: Name, route: Option<&Route>, secrets: &Secrets) {
+    let values = |header| {
+        headers.get_all(header).iter().map(|value| {
+            let mut text = String::from_utf8_lossy(value.as_bytes()).into_owned();
+            secrets.remove_from(&mut text);
+            text
+        })
+    };
+    for warning in values(WARNING) {
+        events::system_warning(&warning);
+    }
+    let (deprecation, sunset) = (values(DEPRECATION).next(), values(SUNSET).next());
+    if deprecation.is_some() || sunset.is_some() {
+        let route = route.map(|route| (route.method, route.template));
+        events::deprecated(name, route, deprecation.as_deref(), sunset.as_deref());
+    }
+}
