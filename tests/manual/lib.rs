@@ -11,10 +11,13 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    adapter: "docs/adapter.md",
     attribute: "docs/attribute.md",
     development: "docs/development.md",
+    disk: "docs/disk.md",
     errors: "docs/errors.md",
     from_ksefnik: "docs/from-ksefnik.md",
+    guide: "docs/guide.md",
     outages: "docs/outages.md",
     pacing: "docs/pacing.md",
     performance: "docs/performance.md",
