@@ -17,15 +17,21 @@
 //! # }
 //! ```
 //!
-//! | To | Use |
-//! |---|---|
-//! | retry a function | [`ksef_retry`], or [`with_http_retry`] and a [`RetryPolicy`] |
-//! | send with reqwest, never repeating a write | `SendKsef` |
-//! | say which errors are worth a retry | [`KsefApiError`], [`Classify`] |
-//! | stay under rate limits | [`KsefLimiters`], [`Limiter`] |
-//! | ride out an outage | [`Breaker`] |
-//! | wait for an operation, or follow a value | [`poll_until`], [`Watch`] |
-//! | share one request among callers | [`Coalescer`] |
+//! **New here? Read the [guide](manual::guide)**, the first page of the [manual].
+//!
+//! | To | Use | Manual |
+//! |---|---|---|
+//! | retry a function | [`ksef_retry`], or [`with_http_retry`] and a [`RetryPolicy`] | [the attribute](manual::attribute) |
+//! | pace, authorise, time and retry every request of a client | `Adapter` | [the adapter](manual::adapter) |
+//! | never send a write twice | `Adapter` or `SendKsef` | [writes](manual::writes) |
+//! | say which errors are worth a retry | [`KsefApiError`], [`Classify`] | [errors](manual::errors) |
+//! | stay under rate limits | [`KsefLimiters`], [`Limiter`] | [pacing](manual::pacing) |
+//! | stop calling a service that is down | [`Breaker`] | [outages](manual::outages) |
+//! | wait for an operation, or follow a value | [`poll_until`], [`Watch`] | [polling](manual::polling) |
+//! | share one request among callers | [`Coalescer`] | [polling](manual::polling#sharing-a-request) |
+//!
+//! It needs a tokio runtime with its timer on, as `#[tokio::main]` sets up. Elsewhere a call can
+//! succeed, but its first retry panics.
 //!
 //! # Features
 //!
@@ -33,10 +39,15 @@
 //! |---|---|---|
 //! | `http` | yes | `KsefApiError::from_response` (http 1), `KsefStatus`, serde for policies and quotas |
 //! | `tracing` | yes | events |
-//! | `reqwest` | | `SendKsef` and errors of reqwest 0.13; you choose its TLS |
+//! | `reqwest` | | `Adapter` and `SendKsef` for reqwest 0.13.6 or later |
+//! | `reqwest-012` | | the same for reqwest 0.12.28 or later |
+//! | `reqwest-middleware` | | `Adapter` as a middleware of reqwest-middleware 0.5 |
+//! | `tower` | | `Adapter` as a tower layer |
 //! | `anyhow` | | `Classify` for `anyhow::Error` |
 //! | `metrics` | | figures through metrics 0.25 |
-//! | `redis` | | limits shared between processes, through redis 1 |
+//! | `redis` | | limits shared between machines, through redis 1 |
+//!
+//! No feature turns on TLS; choose it in your HTTP client.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // Much of the lower layers serves requests alone.
@@ -44,6 +55,9 @@
     not(all(feature = "reqwest-middleware", feature = "tower")),
     allow(dead_code, unused_imports)
 )]
+
+#[cfg(all(doc, not(doctest)))]
+pub mod manual;
 
 // The layers, top down. A module imports only from the groups below its own.
 #[doc(hidden)]
