@@ -3,7 +3,7 @@
 
 use gungraun::{library_benchmark, library_benchmark_group, main};
 use retry_benches::calls::{self, Ready, Yielding, repeat};
-use retry_benches::sends::{Bench, Client, Request, serve};
+use retry_benches::sends::{Bench, Client, Request};
 use tokio::runtime::Runtime;
 
 macro_rules! successful_calls {
@@ -30,17 +30,22 @@ macro_rules! requests {
     ($($contender:ident: $client:ident),*) => {
         $(
             #[library_benchmark]
-            #[bench::get(Bench::new(serve()), Request::Get)]
-            #[bench::query(Bench::new(serve()), Request::Query)]
-            #[bench::write(Bench::new(serve()), Request::Write)]
-            fn $contender(bench: Bench, request: Request) -> Bench {
-                bench.send(1000, Client::$client, request);
+            #[bench::get(Bench::new(Client::$client, Request::Get))]
+            #[bench::query(Bench::new(Client::$client, Request::Query))]
+            #[bench::write(Bench::new(Client::$client, Request::Write(100)))]
+            #[bench::megabyte(Bench::new(Client::$client, Request::Write(1_000_000)))]
+            fn $contender(bench: Bench) -> Bench {
+                bench.send(1000);
                 bench
             }
         )*
         library_benchmark_group!(name = send; benchmarks = $($contender),*);
     };
 }
-requests!(plain: Plain, send_ksef: SendKsef, reqwest_retry: ReqwestRetry);
+requests!(
+    plain: Plain, send_ksef: SendKsef, reqwest_retry: ReqwestRetry,
+    peer_stack: PeerStack, adapter: Adapter, middleware: Middleware,
+    plain_012: Plain012, adapter_012: Adapter012, plain_hyper: PlainHyper, layer: Layer
+);
 
 main!(library_benchmark_groups = call, send);

@@ -1,12 +1,10 @@
 //! Sizes of futures, allocations, and the heap of many waiting calls.
 
 use std::alloc::System;
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use retry_benches::calls::{self, Failing, Large, Ready, Yielding, repeat};
-use retry_benches::sends::{self, Bench, Client, Request};
+use retry_benches::sends::{Bench, Client, Request};
 use retry_runtime::{Group, KsefLimiters, Limiter, Quota, ksef_retry};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tokio::runtime::Runtime;
@@ -57,20 +55,33 @@ fn calls() {
     row!(attribute_with_deadline function_with_deadline backon_in_timeout);
 }
 
-/// The server is another process, so that its allocations do not count.
 fn requests() {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let mut server =
-        command.arg("--serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let bench =
-        Bench::new(BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap());
-    println!("\n| Allocations a request | plain | send_ksef | reqwest-retry |");
-    for request in [Request::Get, Request::Query, Request::Write] {
-        let each = |client| allocations(|| bench.send(1000, client, request)) as f64 / 1000.0;
-        let [plain, ours, peer] = [Client::Plain, Client::SendKsef, Client::ReqwestRetry].map(each);
-        println!("| {request:?} | {plain:.1} | {:+.1} | {:+.1} |", ours - plain, peer - plain);
+    println!(
+        "\n| Added to a request | Allocations, GET | Allocations, 1 MB write | Bytes, 1 MB write |"
+    );
+    let each = |client, request| {
+        let bench = Bench::new(client, request);
+        let region = Region::new(HEAP);
+        bench.send(1000);
+        [region.change().allocations, region.change().bytes_allocated].map(|it| it as f64 / 1000.0)
+    };
+    for client in [
+        Client::SendKsef,
+        Client::ReqwestRetry,
+        Client::Adapter,
+        Client::Middleware,
+        Client::PeerStack,
+    ] {
+        let added =
+            |request, at: usize| each(client, request)[at] - each(Client::Plain, request)[at];
+        let write = Request::Write(1_000_000);
+        println!(
+            "| {client:?} | {:.1} | {:.1} | {:.0} |",
+            added(Request::Get, 0),
+            added(write, 0),
+            added(write, 1)
+        );
     }
-    server.wait().unwrap();
 }
 
 fn waiting_calls(count: u64) {
@@ -110,11 +121,6 @@ fn contexts(count: u64) {
 }
 
 fn main() {
-    if std::env::args().any(|argument| argument == "--serve") {
-        println!("{}", sends::serve());
-        // Until the parent closes the pipe.
-        return drop(std::io::read_to_string(std::io::stdin()));
-    }
     calls();
     requests();
     println!("\n| Scale | Time to add and finish all | MB at the peak | MB afterwards |");

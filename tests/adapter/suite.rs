@@ -20,6 +20,7 @@ use crate::{Result, through_every_client};
 through_every_client! {
     a_read_rides_out_every_transient_fault
     the_last_answer_comes_back
+    the_firewalls_page_never_passes_for_a_document
     a_write_goes_again_only_if_it_had_no_effect
     a_redirected_write_is_not_sent_again
     a_401_renews_the_token_once_at_no_cost_in_attempts
@@ -49,6 +50,13 @@ async fn a_read_rides_out_every_transient_fault(via: Via) {
     setup.ksef.script("/", faults.into_iter().chain([Fault::TooManyRequests(0)]));
     assert!(setup.download("1").await.unwrap().ends_with(b"</Faktura>"));
     assert_eq!((setup.seen("/"), setup.fetches()), (8, 1));
+}
+
+async fn the_firewalls_page_never_passes_for_a_document(via: Via) {
+    let setup = Setup::start(via).await;
+    setup.ksef.script("/", [Fault::Html(200)]);
+    let error = setup.download("1").await.unwrap_err();
+    assert_eq!((error.kind(), setup.seen("/")), (ErrorKind::Firewall, 1));
 }
 
 async fn the_last_answer_comes_back(via: Via) {

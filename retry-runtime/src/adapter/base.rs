@@ -49,7 +49,7 @@ impl Base {
 
 /// Whether a server could read a `..` segment in the path, however it is spelled.
 fn climbs(path: &str) -> bool {
-    if !path.contains('.') && !path.contains('%') {
+    if memchr::memchr2(b'.', b'%', path.as_bytes()).is_none() {
         return false;
     }
     let decoded = percent_decode_str(path).decode_utf8_lossy();

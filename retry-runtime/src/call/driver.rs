@@ -38,7 +38,7 @@ pub type Ending<R> = Result<R, KsefApiError>;
 impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
     #[inline]
     pub(crate) fn new(plan: P, controls: C) -> Self {
-        Self { plan, controls, memory: Lazy::default(), started: Stopwatch::default() }
+        Self { plan, controls, memory: Lazy::default(), started: Stopwatch::UNSTARTED }
     }
 
     /// Polls one attempt, from the wait before it to its end. `body` is first called once the

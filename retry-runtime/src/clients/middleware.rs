@@ -1,12 +1,15 @@
 //! `Adapter` as a middleware of reqwest-middleware.
 
+use std::mem;
 use std::pin::Pin;
 
 use http::Extensions;
+use http::response::Builder;
 use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
 use super::foreign::{convert, search};
+use super::pin_in_place;
 use super::v013::binding::{Execute, Reqwest};
 use crate::adapter::Adapter;
 use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError};
@@ -27,7 +30,7 @@ impl Middleware for Adapter {
         'b: 'future,
         'c: 'future,
     {
-        Box::pin(async move {
+        pin_in_place(move || async move {
             let mut transport = Reqwest::new(Rest { next, extensions }, true);
             let (target, options) =
                 self.prepare(&Reqwest::<Rest<'_>>::head(&request), Reading::Ahead);
@@ -46,8 +49,12 @@ impl Middleware for Adapter {
 
 fn rebuild(Received { mut head, mut body, .. }: Received<Body>, url: Option<Url>) -> Response {
     // Only reqwest's builder can make the extension from which a response takes its URL.
-    let mut builder = url.into_iter().fold(http::Response::builder(), ResponseBuilderExt::url);
-    head.extensions.extend(builder.extensions_mut().map(std::mem::take).unwrap_or_default());
+    let mut swap_with = |builder: &mut Builder| {
+        builder.extensions_mut().map(|theirs| mem::swap(theirs, &mut head.extensions))
+    };
+    let mut builder = Builder::new();
+    swap_with(&mut builder);
+    swap_with(&mut url.into_iter().fold(builder, ResponseBuilderExt::url));
     let body = body.take_if_all().map_or_else(|| Body::wrap(body), Body::from);
     http::Response::from_parts(head, body).into()
 }

@@ -60,3 +60,9 @@ by_downcast!(meaning_of(Link));
 by_downcast!(recognise_client(dyn Any));
 
 type Link = dyn Error + 'static;
+
+/// Like `Box::pin`, but allocates first, so that a large future is built there and not copied.
+#[inline]
+fn pin_in_place<F>(make: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
+}

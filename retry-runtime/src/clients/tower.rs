@@ -17,9 +17,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::foreign::{convert, search};
+use super::pin_in_place;
 use crate::adapter::Adapter;
 use crate::error::{Delivery, ErrorKind, Failure, KsefApiError};
-use crate::request::{self, Address, Behind, Head, ReadAhead, Reading, Sent, Transport};
+use crate::request::{self, Address, Behind, Head, ReadAhead, Reading, Redirects, Sent, Transport};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -61,7 +62,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (adapter, mut transport) =
             (self.adapter.clone(), Inner(self.inner.clone(), PhantomData));
-        Box::pin(async move {
+        pin_in_place(move || async move {
             let (target, options) = adapter.prepare(&Inner::<S, B>::head(&request), Reading::Ahead);
             let received = match request::send(&mut transport, request, target, options).await {
                 Ok(received) => received,
@@ -116,7 +117,7 @@ where
     }
 
     /// A layer that follows redirects belongs outside this one, which then sees each hop.
-    async fn send(&mut self, request: Request<B>, _: bool) -> Sent<Self> {
+    async fn send(&mut self, request: Request<B>, _: Redirects<'_, Request<B>>) -> Sent<Self> {
         // A service that has failed must not be used again.
         let mut service = self.0.clone();
         let ready = poll_fn(|cx| service.poll_ready(cx))

@@ -74,30 +74,46 @@ impl Route {
     /// loopback straight after `/v2`, where test servers stand in for it.
     pub(crate) fn find_on(host: &str, method: &str, path: &str) -> Option<&'static Self> {
         let (route, before) = Self::find_after(method, path)?;
-        (is_ksef_host(host) || (before.eq_ignore_ascii_case("v2") && is_loopback(host)))
+        (is_ksef_host(host) || (before.eq_ignore_ascii_case(b"v2") && is_loopback(host)))
             .then_some(route)
     }
 
     /// The route, and the segment before it.
-    fn find_after<'a>(method: &str, path: &'a str) -> Option<(&'static Self, &'a str)> {
+    fn find_after<'a>(method: &str, path: &'a str) -> Option<(&'static Self, &'a [u8])> {
         let mut tables = [table::GET, table::POST, table::DELETE].into_iter();
-        let routes = tables.find(|routes| routes[0].method.eq_ignore_ascii_case(method))?;
-        let (mut segments, mut lengths) = ([""; DEEPEST + 1], [0; 8]);
-        for (at, segment) in path.trim_end_matches('/').rsplit('/').take(DEEPEST + 1).enumerate() {
-            (segments[at], lengths[at]) = (segment, segment.len().try_into().unwrap_or(u8::MAX));
+        let routes = tables.find(|routes| is_same(routes[0].method, method.as_bytes()))?;
+        let (mut segments, mut lengths) = ([[].as_slice(); DEEPEST + 1], 0);
+        let mut rest = path.trim_end_matches('/').as_bytes();
+        for (at, segment) in segments.iter_mut().enumerate() {
+            let slash = memchr::memrchr(b'/', rest);
+            *segment = &rest[slash.map_or(0, |slash| slash + 1)..];
+            lengths |= (segment.len().min(0xff) as u64) << (8 * at);
+            match slash {
+                Some(slash @ 1..) => rest = &rest[..slash],
+                _ => break,
+            }
         }
-        let lengths = u64::from_le_bytes(lengths);
-        let alike = routes.iter().filter(|route| lengths & route.literals == route.lengths);
-        let matching = alike.filter(|route| route.matches(&segments));
-        let route = matching.max_by_key(|route| (route.literals.count_ones(), route.depth))?;
-        Some((route, segments[route.depth]))
+        let mut best: Option<&Self> = None;
+        for route in routes {
+            if lengths & route.literals == route.lengths
+                && route.matches(&segments)
+                && best.is_none_or(|best| route.rank() >= best.rank())
+            {
+                best = Some(route);
+            }
+        }
+        best.map(|route| (route, segments[route.depth]))
     }
 
-    fn matches(&self, from_end: &[&str]) -> bool {
+    fn matches(&self, from_end: &[&[u8]]) -> bool {
         self.segments[..self.depth].iter().zip(from_end).all(|(&wanted, &found)| match wanted {
             "" => !found.is_empty(),
-            _ => wanted == found || wanted.eq_ignore_ascii_case(found),
+            _ => is_same(wanted, found),
         })
+    }
+
+    fn rank(&self) -> (u32, usize) {
+        (self.literals.count_ones(), self.depth)
     }
 
     /// It is part of logging in, or public. It takes no access token, and is never progress that
@@ -136,6 +152,11 @@ pub(crate) fn is_ksef_url(host: &str, path: &str) -> bool {
 /// Whether KSeF has a write at this path, for when the method is not known.
 pub(crate) fn has_write_at(path: &str) -> bool {
     ["POST", "DELETE"].iter().filter_map(|method| Route::find(method, path)).any(|it| it.is_write)
+}
+
+/// Whatever the case. The usual spelling is compared first, which is much faster.
+fn is_same(wanted: &str, found: &[u8]) -> bool {
+    wanted.as_bytes() == found || wanted.as_bytes().eq_ignore_ascii_case(found)
 }
 
 fn is_ksef_host(host: &str) -> bool {

@@ -1,4 +1,4 @@
-//! KSeF's routes, as of API 2.10.0. `tests/data/endpoints.tsv` is the same list, and a test compares.
+//! KSeF's routes, as `tests/data/endpoints.tsv` lists them. A test compares the two.
 
 use super::group::Group as G;
 use super::route::Route;

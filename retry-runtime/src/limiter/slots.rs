@@ -79,7 +79,9 @@ impl Slots {
     #[inline]
     pub(super) fn has_room(&mut self, now: Instant) -> bool {
         self.advance(now);
-        self.turn(0, now, now) == Some(now)
+        let taken = self.running + self.ended.len();
+        self.quota.windows().iter().all(|window| window.limit as usize > taken)
+            || self.turn(0, now, now) == Some(now)
     }
 
     /// The soonest that a request with `ahead` others before it can start, if nothing starts before

@@ -1,6 +1,5 @@
 //! A response's body, of which a part or all has been read.
 
-use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -41,11 +40,12 @@ impl<B: Body + Unpin> ReadAhead<B> {
     /// # Errors
     ///
     /// If the time runs out.
-    pub(super) async fn fill(
+    pub(super) fn poll_fill(
         &mut self,
         max_bytes: usize,
         timer: &mut Timer,
-    ) -> Result<(), KsefApiError> {
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), KsefApiError>> {
         while let Rest::Unread(body) = &mut self.rest {
             let (hint, len) = (body.size_hint(), self.read.as_slice().len());
             let at_least = usize::try_from(hint.lower()).unwrap_or(usize::MAX).saturating_add(len);
@@ -56,8 +56,11 @@ impl<B: Body + Unpin> ReadAhead<B> {
             let frame = if body.is_end_stream() {
                 None
             } else {
+                let Poll::Ready(frame) = poll_bytes(Pin::new(body), cx) else {
+                    return timer.poll_expiry(cx).map(Err);
+                };
                 timer.heard();
-                timer.bound(poll_fn(|cx| poll_bytes(Pin::new(body), cx))).await?
+                frame
             };
             match frame.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(piece))) => self.read.push(piece, most),
@@ -69,7 +72,7 @@ impl<B: Body + Unpin> ReadAhead<B> {
                 None => self.rest = Rest::Nothing,
             }
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     /// The body, if all of it has been read.

@@ -1,9 +1,9 @@
 //! A request as a call of the one driver, and its dealings with the calls around it.
 
-use std::future::{pending, poll_fn};
-use std::pin::{Pin, pin};
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -83,13 +83,16 @@ impl Flight {
     }
 
     /// Runs a step of the exchange with the server.
-    pub(super) fn drive<F: Future>(
+    pub(super) fn drive<T>(
         &mut self,
-        mut step: Pin<&mut F>,
-    ) -> impl Future<Output = Ending<F::Output>> {
+        mut step: impl FnMut(&mut Context<'_>) -> Poll<Ending<T>>,
+    ) -> impl Future<Output = Ending<T>> {
         poll_fn(move |cx| {
             self.mark.join();
-            self.call.poll_attempt(pin!(pending::<()>()), cx, |cx| step.as_mut().poll(cx))
+            match self.call.poll_body(|| step(cx)) {
+                Poll::Pending => self.call.poll_cutoff(cx).map(Err),
+                ready => ready,
+            }
         })
     }
 

@@ -22,4 +22,4 @@ pub(crate) use secrets::Secrets;
 pub(crate) use send::send;
 pub(crate) use target::Target;
 pub(crate) use timer::LONGEST_SILENCE;
-pub(crate) use transport::{Address, Head, Sent, Transport};
+pub(crate) use transport::{Address, Head, Redirects, Sent, Transport};

@@ -1,5 +1,6 @@
 //! Reads a response, and tells a good one from an error.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use http::header::CONTENT_LENGTH;
@@ -74,10 +75,11 @@ impl<B: Body + Unpin> Received<B> {
         timer: &mut Timer,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
         let (status, headers) = (self.head.status, &self.head.headers);
+        timer.heard();
         if !status.is_success() {
             // The status stands even if its explanation is lost.
-            _ = Box::pin(timeout(ERROR_BODY_TIMEOUT, self.body.fill(LONGEST_ERROR_BODY, timer)))
-                .await;
+            let fill = poll_fn(|cx| self.body.poll_fill(LONGEST_ERROR_BODY, timer, cx));
+            _ = Box::pin(timeout(ERROR_BODY_TIMEOUT, fill)).await;
             let body = self.body.whole().unwrap_or_default();
             return Ok(Some(KsefApiError::from_response(status, headers, body)));
         }
@@ -86,7 +88,7 @@ impl<B: Body + Unpin> Received<B> {
             Reading::Ahead if is_ksef_route || self.is_announced_as_short() => LONGEST_BODY,
             Reading::Ahead => return Ok(None),
         };
-        self.body.fill(max_bytes, timer).await?;
+        poll_fn(|cx| self.body.poll_fill(max_bytes, timer, cx)).await?;
         Ok(match (self.body.whole(), self.body.error()) {
             (Some(body), _) => html(headers, body)
                 .filter(|page| firewall::has_script(page))

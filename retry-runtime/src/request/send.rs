@@ -1,6 +1,7 @@
 //! The path of one request: slot, token, exchange, and again if it may be retried in place.
 
 use std::pin::pin;
+use std::task::{Context, Poll};
 
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderValue};
 
@@ -11,9 +12,9 @@ use super::receive::{Behind, Failed, Received};
 use super::secrets::Secrets;
 use super::target::{self, Safety, Target};
 use super::timer::Timer;
-use super::transport::{Head, Sent, Transport};
+use super::transport::{Redirects, Sent, Transport};
 use crate::call::{from_write, scope};
-use crate::error::{Delivery, KsefApiError};
+use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
@@ -36,13 +37,8 @@ pub(crate) async fn send<T: Transport>(
             Err(refusal) => return Err(Failed { error: sender.flight.refused(refusal), behind }),
             Ok(Err(no_token)) => (no_token.into(), Some(request)),
             Ok(Ok(token)) => {
-                let spare = sender.may_repeat.then(|| T::copy(&request)).flatten();
-                let exchange = sender.exchange(
-                    transport,
-                    request,
-                    spare.as_ref().map(T::head),
-                    token.as_ref(),
-                );
+                let mut spare = sender.may_repeat.then(|| T::copy(&request)).flatten();
+                let exchange = sender.exchange(transport, request, spare.as_mut(), token.as_ref());
                 let (failed, was_redirected) = match exchange.await {
                     (Ok(received), _) => return Ok(received),
                     (Err(failed), was_redirected) => (failed, was_redirected),
@@ -142,7 +138,7 @@ impl<'a> Sender<'a> {
         &mut self,
         transport: &mut T,
         mut request: T::Request,
-        spare: Option<Head<'_>>,
+        mut spare: Option<&mut T::Request>,
         token: Option<&Bearer>,
     ) -> (Result<Received<T::Body>, Failed<T>>, bool) {
         let Self { flight, timer, target, .. } = self;
@@ -154,15 +150,28 @@ impl<'a> Sender<'a> {
         if let Some(token) = token {
             T::headers_mut(&mut request).insert(AUTHORIZATION, token.clone());
         }
-        let own = own.as_ref().map(|(headers, query)| (headers, &**query));
-        let carried = spare.map(|head| (head.headers, head.address.query)).or(own);
-        let secrets = |transport: &T| Secrets::of(transport, carried, token);
+        let secrets = |transport: &T, spare: Option<&T::Request>| {
+            let own = own.as_ref().map(|(headers, query)| (headers, &**query));
+            let carried = spare.map(T::head).map(|head| (head.headers, head.address.query));
+            Secrets::of(transport, carried.or(own), token)
+        };
 
         let is_write = target.safety == Safety::Write;
+        let redirects = match (is_write, token, spare.as_deref_mut()) {
+            (false, None, _) => Redirects::Nothing,
+            (false, Some(_), Some(spare)) => Redirects::BehindA401(spare),
+            _ => Redirects::All,
+        };
         let before = flight.take_off();
         timer.start();
-        let sending = timer.bound(transport.send(request, is_write || token.is_some()));
-        let sent = flight.drive(pin!(sending)).await.and_then(|sent| sent);
+        let sent = {
+            let mut sending = pin!(transport.send(request, redirects));
+            let step = |cx: &mut Context<'_>| match sending.as_mut().poll(cx) {
+                Poll::Ready(sent) => Poll::Ready(Ok(sent)),
+                Poll::Pending => timer.poll_expiry(cx).map(Err),
+            };
+            flight.drive(step).await
+        };
         let was_redirected = sent.as_ref().is_ok_and(|sent| sent.was_redirected);
         // Whatever the target of a redirect says, the first server has taken the write.
         let delivery = |shown| if is_write && was_redirected { Delivery::Unknown } else { shown };
@@ -176,17 +185,27 @@ impl<'a> Sender<'a> {
                         response.headers(),
                         flight.name(),
                         target.route,
-                        &secrets(transport),
+                        &secrets(transport, spare.as_deref()),
                     );
                 }
                 let mut received = Received::new(response, is_write);
-                let reading = received.read::<T>(self.reading, target.route.is_some(), timer);
-                let read = flight.drive(pin!(reading)).await.and_then(|read| read);
+                let read = {
+                    let mut reading =
+                        pin!(received.read::<T>(self.reading, target.route.is_some(), timer));
+                    flight.drive(|cx| reading.as_mut().poll(cx)).await
+                };
                 let failed = match read {
                     Ok(None) => {
                         flight.landed(before, delivery, true);
                         flight.succeeded();
                         return (Ok(received), was_redirected);
+                    }
+                    // Handed on, the firewall's page would pass for the document that was asked for.
+                    Ok(Some(error))
+                        if error.kind() == ErrorKind::Firewall
+                            && received.head.status.is_success() =>
+                    {
+                        error.into()
                     }
                     Ok(Some(error)) => Failed::with(error, Behind::Response(received)),
                     Err(cutoff) => cutoff.into(),
@@ -209,7 +228,7 @@ impl<'a> Sender<'a> {
             }
             Err(cutoff) => (cutoff.into(), Delivery::Unknown),
         };
-        secrets(transport).remove_from_error(&mut failed.error);
+        secrets(transport, spare.as_deref()).remove_from_error(&mut failed.error);
         if flight.landed(before, delivery, false) {
             failed.error = from_write(failed.error);
         }

@@ -1,9 +1,7 @@
 //! Bounds the time that one sending of a request may take.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -84,27 +82,20 @@ impl Timer {
         }
     }
 
-    /// Runs one step of the exchange, unless the time runs out first.
-    pub(super) async fn bound<F: Future>(&mut self, step: F) -> Result<F::Output, KsefApiError> {
-        let mut step = pin!(step);
-        poll_fn(|cx| {
-            if let Poll::Ready(output) = step.as_mut().poll(cx) {
-                return Poll::Ready(Ok(output));
-            }
-            if let Limit::None = self.limit {
+    /// Ready once the time has run out. Call it when the exchange is pending.
+    pub(super) fn poll_expiry(&mut self, cx: &mut Context<'_>) -> Poll<KsefApiError> {
+        if let Limit::None = self.limit {
+            return Poll::Pending;
+        }
+        let due = *self.due.get_or_insert_with(|| Instant::now() + LONGEST_SILENCE);
+        ready!(self.alarm.poll_urgent(due, cx));
+        let message = match &self.limit {
+            Limit::Whole { attempt: Some(it), .. } if it.lock().counts.sends < 2 => {
                 return Poll::Pending;
             }
-            let due = *self.due.get_or_insert_with(|| Instant::now() + LONGEST_SILENCE);
-            ready!(self.alarm.poll_urgent(due, cx));
-            let message = match &self.limit {
-                Limit::Whole { attempt: Some(it), .. } if it.lock().counts.sends < 2 => {
-                    return Poll::Pending;
-                }
-                Limit::Whole { .. } => "the request outlasted `attempt_timeout_ms`",
-                _ => "the server was silent for 100 s",
-            };
-            Poll::Ready(Err(KsefApiError::new(ErrorKind::Timeout, Delivery::Unknown, message)))
-        })
-        .await
+            Limit::Whole { .. } => "the request outlasted `attempt_timeout_ms`",
+            _ => "the server was silent for 100 s",
+        };
+        Poll::Ready(KsefApiError::new(ErrorKind::Timeout, Delivery::Unknown, message))
     }
 }

@@ -19,8 +19,12 @@ pub(crate) trait Transport {
     /// The same request byte for byte, unless its body is a stream.
     fn copy(request: &Self::Request) -> Option<Self::Request>;
 
-    /// Sends once. It need find out about a redirect only if asked to.
-    async fn send(&mut self, request: Self::Request, watch_redirects: bool) -> Sent<Self>;
+    /// Sends once.
+    async fn send(
+        &mut self,
+        request: Self::Request,
+        redirects: Redirects<'_, Self::Request>,
+    ) -> Sent<Self>;
 
     /// Adds what the client puts into every request by itself.
     fn add_secrets(&self, secrets: &mut Secrets) {
@@ -31,6 +35,15 @@ pub(crate) trait Transport {
     fn explain(error: &Self::Error) -> KsefApiError;
 
     fn explain_body(error: &<Self::Body as Body>::Error) -> KsefApiError;
+}
+
+/// What the sender needs to know of redirects. Seeing all of them is costly.
+pub(crate) enum Redirects<'a, R> {
+    Nothing,
+    /// Whether a 401 comes from another address than that of this copy of the request. It is
+    /// `&mut` only because a request need not be `Sync`.
+    BehindA401(&'a mut R),
+    All,
 }
 
 pub(crate) struct Sent<T: Transport + ?Sized> {
@@ -49,6 +62,7 @@ pub(crate) struct Head<'a> {
 }
 
 /// The parts of a URL. Those that it lacks are empty.
+#[derive(PartialEq)]
 pub(crate) struct Address<'a> {
     pub(crate) scheme: &'a str,
     pub(crate) host: &'a str,

@@ -5,10 +5,12 @@ use std::time::Duration;
 use super::{Name, Outcome};
 use crate::error::Failure;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Stopwatch;
 
 impl Stopwatch {
+    pub(crate) const UNSTARTED: Self = Self;
+
     #[inline]
     pub(crate) fn start() -> Self {
         Self

@@ -3,16 +3,18 @@
 mod error;
 mod redirect;
 
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
 
 use super::reqwest::{self, Body, Client, Request, RequestBuilder, Response, Url};
 use crate::adapter::Adapter;
+use crate::clients::pin_in_place;
 use crate::clients::send_ksef::{Sealed, SendKsef};
 use crate::clients::sending::Running;
 use crate::error::{KsefApiError, KsefResponse};
 use crate::request::{
-    self, Address, Head, LONGEST_BODY, Options, Reading, Received, Secrets, Sent, Target, Transport,
+    self, Address, Head, LONGEST_BODY, Options, Reading, Received, Redirects, Secrets, Sent,
+    Target, Transport,
 };
 
 /// Whatever sends a reqwest request: a client, or the rest of a chain of middleware.
@@ -50,17 +52,9 @@ impl<X: Execute> Transport for Reqwest<X> {
     type Error = X::Error;
 
     fn head(request: &Request) -> Head<'_> {
-        let url = request.url();
-        let address = Address {
-            scheme: url.scheme(),
-            host: url.host_str().unwrap_or_default(),
-            port: url.port_or_known_default(),
-            path: url.path(),
-            query: url.query().unwrap_or_default(),
-        };
         Head {
             method: request.method(),
-            address,
+            address: address(request.url()),
             headers: request.headers(),
             body_len: request.body().map_or(Some(0), |body| body.size_hint().exact()),
             is_timed: request.timeout().is_some(),
@@ -75,11 +69,14 @@ impl<X: Execute> Transport for Reqwest<X> {
         request.try_clone()
     }
 
-    async fn send(&mut self, request: Request, watch_redirects: bool) -> Sent<Self> {
-        let (result, was_redirected) = if watch_redirects {
+    async fn send(&mut self, request: Request, redirects: Redirects<'_, Request>) -> Sent<Self> {
+        let (result, was_redirected) = if let Redirects::All = redirects {
             redirect::send(&mut self.executor, request).await
         } else {
-            (self.executor.execute(request).await, false)
+            let result = self.executor.execute(request).await;
+            let was_redirected = matches!((&result, redirects), (Ok(response), Redirects::BehindA401(own))
+                if response.status() == StatusCode::UNAUTHORIZED && address(response.url()) != address(own.url()));
+            (result, was_redirected)
         };
         if let Some(response) = result.as_ref().ok().filter(|_| self.keeps_url) {
             self.last_url = Some(response.url().clone());
@@ -108,6 +105,17 @@ impl<X: Execute> Transport for Reqwest<X> {
     }
 }
 
+#[inline]
+fn address(url: &Url) -> Address<'_> {
+    Address {
+        scheme: url.scheme(),
+        host: url.host_str().unwrap_or_default(),
+        port: url.port_or_known_default(),
+        path: url.path(),
+        query: url.query().unwrap_or_default(),
+    }
+}
+
 impl Execute for Client {
     type Error = reqwest::Error;
 
@@ -130,7 +138,7 @@ impl Execute for Client {
 
 impl Sealed for RequestBuilder {
     fn send_through(self, adapter: Adapter, idempotent: Option<bool>) -> Running {
-        Box::pin(send(self, LONGEST_BODY, Some(adapter), idempotent))
+        pin_in_place(|| send(self, LONGEST_BODY, Some(adapter), idempotent))
     }
 }
 
