@@ -2,20 +2,25 @@
 //!
 //! Built with `metrics`, and with a Prometheus recorder installed.
 
+use std::future::ready;
 use std::hint::black_box;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use divan::Bencher;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use http::{Request, Response, StatusCode};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use reqwest::StatusCode;
 use retry_benches::calls::{self, Body, Ready, Yielding, repeat};
-use retry_benches::runtime;
+use retry_benches::{paused_runtime, runtime};
 use retry_runtime::{
-    Breaker, Coalescer, Group, KsefApiError, KsefLimiters, Quota, RateLimits, ksef_retry,
+    AccessToken, Adapter, Breaker, Coalescer, Group, KsefApiError, KsefLimiters, Limiter, Quota,
+    RateLimits, ksef_retry,
 };
 use serde_json::json;
+use tower::{Layer, ServiceExt, service_fn};
 
 #[divan::bench(args = [100, 1000])]
 fn calls_with_metrics(bencher: Bencher, count: u64) {
@@ -73,21 +78,76 @@ fn redis_acquire_with_slots_held(bencher: Bencher, held: u32) {
     let mut command = Command::new("redis-server");
     command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
     let mut server = command.stdout(Stdio::null()).spawn().expect("redis-server is installed");
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    std::thread::sleep(Duration::from_millis(300));
 
     let (runtime, client) =
         (runtime(), redis::Client::open(format!("redis://127.0.0.1:{port}")).unwrap());
     let connection = runtime.block_on(client.get_multiplexed_async_connection()).unwrap();
-    let limiters = KsefLimiters::redis(connection, "bench").context("a");
-    limiters.update(&RateLimits::default().with(
-        Group::Other,
-        Quota::new().per_second(1 << 20).per_minute(1 << 21).per_hour(1 << 22),
-    ));
-    let limiter = limiters.group(Group::Other);
+    let limiter = roomy_limiter(&KsefLimiters::redis(connection, "bench"));
     let acquire = || runtime.block_on(limiter.acquire().map(drop));
     (0..held).for_each(|_| acquire());
     bencher.bench_local(acquire);
     server.kill().and_then(|()| server.wait()).unwrap();
+}
+
+/// Each of `others` contexts has a file in the folder too.
+#[divan::bench(args = [(100, 1000), (1000, 10_000)].map(Load), sample_count = 2000, sample_size = 1)]
+fn disk_acquire_among(bencher: Bencher, Load((others, held)): Load) {
+    let (runtime, folder) = (runtime(), tempfile::tempdir().unwrap());
+    let ksef = KsefLimiters::on_disk(folder.path()).unwrap();
+    let acquire = |limiter: &Limiter| runtime.block_on(limiter.acquire().map(drop));
+    (0..others).for_each(|id| acquire(&ksef.context(id.to_string()).group(Group::Other)));
+    let limiter = roomy_limiter(&ksef);
+    (0..held).for_each(|_| acquire(&limiter));
+    bencher.bench_local(|| acquire(&limiter));
+}
+
+/// Contexts, and slots held.
+#[derive(Clone, Copy, Debug)]
+struct Load((u32, u32));
+
+fn roomy_limiter(ksef: &KsefLimiters) -> Limiter {
+    let limiters = ksef.context("a");
+    let quota = Quota::new().per_second(1 << 20).per_minute(1 << 21).per_hour(1 << 22);
+    limiters.update(&RateLimits::default().with(Group::Other, quota));
+    limiters.group(Group::Other)
+}
+
+const BASE: &str = "http://api.test";
+
+/// A request through the layer to a service in memory, which answers with `status`.
+async fn get(adapter: &Adapter, status: impl Fn() -> u16 + Clone + Send + 'static) {
+    let service =
+        service_fn(move |_| ready(Response::builder().status(status()).body(String::new())));
+    let request = Request::get(BASE).body(()).unwrap();
+    assert_eq!(adapter.layer(service).oneshot(request).await.unwrap().status(), 200);
+}
+
+#[divan::bench(args = [100, 1000])]
+fn requests_that_wait_for_one_token_renewal(bencher: Bencher, requests: usize) {
+    let runtime = paused_runtime();
+    let token = || ready(Ok(AccessToken::new("token").valid_for(Duration::from_secs(60))));
+    let adapter = Adapter::new(BASE).unwrap().token_source(token);
+    bencher.bench_local(|| {
+        runtime.block_on(async {
+            tokio::time::advance(Duration::from_secs(60)).await;
+            join_all((0..requests).map(|_| get(&adapter, || 200))).await
+        })
+    });
+}
+
+#[divan::bench(args = [100, 1000])]
+fn pages_that_are_each_retried_in_place(bencher: Bencher, pages: usize) {
+    #[ksef_retry]
+    async fn read_pages(adapter: &Adapter, pages: usize) -> calls::Result {
+        static SENT: AtomicUsize = AtomicUsize::new(0);
+        for _ in 0..pages {
+            get(adapter, || [503, 200][SENT.fetch_add(1, Ordering::Relaxed) % 2]).await;
+        }
+        Ok(0)
+    }
+    let (runtime, adapter) = (paused_runtime(), Adapter::new(BASE).unwrap());
+    bencher.bench_local(|| runtime.block_on(read_pages(&adapter, pages)).unwrap());
 }
 
 fn main() {

@@ -4,18 +4,14 @@ use std::alloc::System;
 use std::time::{Duration, Instant};
 
 use retry_benches::calls::{self, Failing, Large, Ready, Yielding, repeat};
+use retry_benches::paused_runtime as paused;
 use retry_benches::sends::{Bench, Client, Request};
 use retry_runtime::{Group, KsefLimiters, Limiter, Quota, ksef_retry};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use tokio::runtime::Runtime;
 use tokio::time::sleep;
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
-
-fn paused() -> Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
-}
 
 fn allocations(work: impl FnOnce()) -> usize {
     let region = Region::new(HEAP);

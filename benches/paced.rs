@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use ksef_stand_in::Windows;
 use plotters::prelude::*;
 use rand::prelude::*;
+use retry_benches::governors::Governors;
 use retry_runtime::{KsefApiError, Limiter, Quota, ksef_retry};
 use throttle_net::{Hybrid, SlidingWindowLog, TokioClock};
 use tokio::time::{Instant, sleep};
@@ -80,18 +81,6 @@ impl Server {
     }
 }
 
-/// governor on tokio's clock.
-#[derive(Clone)]
-struct Clock(Instant);
-
-impl governor::clock::Clock for Clock {
-    type Instant = Duration;
-
-    fn now(&self) -> Duration {
-        self.0.elapsed()
-    }
-}
-
 async fn run(contender: Contender, limits: Limits, calls: usize, seed: u64) -> Run {
     let windows = Windows::new(limits.map(i64::from)).into();
     let (server, start) = (
@@ -103,14 +92,7 @@ async fn run(contender: Contender, limits: Limits, calls: usize, seed: u64) -> R
     let limiter = Limiter::new(
         windows().fold(Quota::new(), |quota, (limit, window)| quota.per(limit, window)),
     );
-    let buckets = windows().map(|(limit, window)| {
-        let burst = if matches!(contender, Contender::GovernorBurst) { limit } else { 1 };
-        let quota = governor::Quota::with_period(window / limit)
-            .unwrap()
-            .allow_burst(burst.try_into().unwrap());
-        governor::RateLimiter::direct_with_clock(quota, Clock(start))
-    });
-    let buckets: Vec<_> = buckets.collect();
+    let governors = Governors::new(windows(), matches!(contender, Contender::GovernorBurst));
     let padding = Duration::from_millis(if matches!(contender, Contender::ThrottleNetPadded) {
         200
     } else {
@@ -121,18 +103,13 @@ async fn run(contender: Contender, limits: Limits, calls: usize, seed: u64) -> R
     });
     let hybrid = logs.fold(Hybrid::builder(), |hybrid, log| hybrid.limiter(log)).build();
 
-    let governor = async || {
-        for bucket in buckets.iter().rev() {
-            while let Err(not_until) = bucket.check() {
-                sleep(not_until.wait_time_from(start.elapsed())).await;
-            }
-        }
-    };
     let call = async |_| {
         let result = match contender {
             Contender::KsefRetry => server.ours(&limiter).await,
             Contender::Backon => server.backon(async || ()).await,
-            Contender::GovernorBurst | Contender::GovernorEven => server.backon(&governor).await,
+            Contender::GovernorBurst | Contender::GovernorEven => {
+                server.backon(async || governors.until_ready().await).await
+            }
             Contender::ThrottleNet | Contender::ThrottleNetPadded => {
                 server.backon(async || hybrid.acquire().await.unwrap()).await
             }
@@ -145,9 +122,7 @@ async fn run(contender: Contender, limits: Limits, calls: usize, seed: u64) -> R
 }
 
 fn simulate(contender: Contender, limits: Limits, calls: usize, seed: u64) -> Run {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(run(contender, limits, calls, seed))
+    retry_benches::paused_runtime().block_on(run(contender, limits, calls, seed))
 }
 
 fn draw((_, limits, calls): (&str, Limits, usize)) -> Result<(), Box<dyn std::error::Error>> {

@@ -24,7 +24,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tower::{Layer, Service};
 
-pub const TOKEN: &str = "an-access-token";
+const TOKEN: &str = "an-access-token";
 /// Never reached.
 const LIMIT: u32 = 1 << 30;
 
@@ -71,36 +71,37 @@ pub struct Bench {
     governors: [DefaultDirectRateLimiter; 3],
 }
 
-/// Starts a server that gives `statuses` over and over, and returns its base URL.
-pub async fn serve(statuses: &'static [u16]) -> String {
-    async fn answer(mut socket: TcpStream, answers: Vec<String>) -> std::io::Result<()> {
-        let (mut buffer, mut answers) = (vec![0; 1 << 16], answers.iter().cycle());
+/// Starts a server that answers everything with a small 200, and returns its base URL.
+async fn serve() -> String {
+    const ANSWER: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n\
+        date: Fri, 01 Jan 2027 00:00:00 GMT\r\ncontent-length: 23\r\n\r\n{\"referenceNumber\":\"1\"}";
+
+    async fn answer(mut socket: TcpStream) -> std::io::Result<()> {
+        let mut buffer = vec![0; 1 << 16];
         while let read @ 1.. = socket.read(&mut buffer).await? {
             // A GET comes in one piece, and every body ends in its only brace.
             if buffer.starts_with(b"GET") || buffer[read - 1] == b'}' {
-                socket.write_all(answers.next().unwrap().as_bytes()).await?;
+                socket.write_all(ANSWER).await?;
             }
         }
         Ok(())
     }
-    let head = "content-type: application/json\r\ndate: Fri, 01 Jan 2027 00:00:00 GMT\r\ncontent-length: 23";
-    let answer_with =
-        |status| format!("HTTP/1.1 {status} \r\n{head}\r\n\r\n{{\"referenceNumber\":\"1\"}}");
-    let answers: Vec<_> = statuses.iter().map(answer_with).collect();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/v2", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
-            tokio::spawn(answer(socket, answers.clone()));
+            tokio::spawn(answer(socket));
         }
     });
     url
 }
 
 /// An adapter with a token, and three windows for each group.
-pub fn adapter(base: &str, ksef: &KsefLimiters) -> Adapter {
-    let (limiters, quota) =
-        (ksef.context("a"), Quota::new().per_second(LIMIT).per_minute(LIMIT).per_hour(LIMIT));
+fn adapter(base: &str) -> Adapter {
+    let (limiters, quota) = (
+        KsefLimiters::new().context("a"),
+        Quota::new().per_second(LIMIT).per_minute(LIMIT).per_hour(LIMIT),
+    );
     for group in [Group::InvoiceDownload, Group::InvoiceMetadata, Group::InvoiceSend] {
         limiters.update(&RateLimits::default().with(group, quota.clone()));
     }
@@ -112,7 +113,7 @@ impl Bench {
     /// With the connection already open.
     pub fn new(client: Client, request: Request) -> Self {
         let runtime = crate::runtime();
-        let base = runtime.block_on(serve(&[200]));
+        let base = runtime.block_on(serve());
         let (method, path, bytes) = match request {
             Request::Get => {
                 (Method::GET, "/invoices/ksef/5213456784-20261001-000000000000-00", None)
@@ -124,7 +125,7 @@ impl Bench {
         };
         let http = reqwest::Client::builder().no_proxy().build().unwrap();
         let hyper = legacy::Client::builder(TokioExecutor::new()).build_http();
-        let adapter = adapter(&base, &KsefLimiters::new());
+        let adapter = adapter(&base);
         let backoff = ExponentialBackoff::builder().build_with_max_retries(2);
         let retry = RetryTransientMiddleware::new_with_policy(backoff);
         let quotas =

@@ -60,7 +60,7 @@ impl Secrets {
     }
 
     fn add_query(&mut self, query: &str) {
-        let pairs = url::form_urlencoded::parse(query.as_bytes());
+        let pairs = form_urlencoded::parse(query.as_bytes());
         let secrets = pairs.filter(|(name, value)| names_secret(name) && value.len() >= SHORTEST);
         self.add(secrets.map(|(_, value)| value));
     }
