@@ -41,7 +41,7 @@ async fn follow(breaker: Breaker) {
     }
 }
 
-/// Shows readings until one is as `degraded` as asked.
+/// Prints readings until one's `is_degraded()` equals `degraded`.
 async fn show_until(degraded: bool, readings: &mut Subscriber<RateLimits>) {
     while let Some(reading) = readings.next().await {
         match (reading.error(), reading.age()) {

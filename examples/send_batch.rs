@@ -54,7 +54,7 @@ async fn send_batch(
         .send(http.post(format!("{url}/sessions/batch/{}/close", batch.reference_number)))
         .await
     {
-        // With 21180 it is closed already: an earlier attempt worked, although its answer was lost.
+        // 21180 means that the batch is closed: an earlier attempt worked, but its answer was lost.
         Err(error) if error.detail_code() != Some("21180") => Err(error),
         _ => Ok(batch.reference_number),
     }

@@ -51,7 +51,8 @@ impl Client {
         Ok(self.adapter.send(request).await?.json::<Reference>()?.reference_number)
     }
 
-    /// The write goes again after a refusal. After a 5xx or a lost connection, this looks for it.
+    /// The write is retried only after a refusal. After a 5xx or a lost connection it may have
+    /// arrived, so this looks for the invoice in the session.
     #[ksef_retry(max_attempts = 5)]
     async fn send(&self, session: &str, hash: &str) -> Result<String> {
         #[derive(Deserialize)]
@@ -133,7 +134,7 @@ async fn main() -> anyhow::Result<()> {
     let session = client.open_session().await?;
     ksef.script(&format!("{session}/invoices"), [Fault::Json(500).after()]);
     ksef.script("/close", [Fault::Json(500).after()]);
-    // No `?` between opening and closing.
+    // No `?` here, so that the session is closed even if submitting fails.
     let submitted = submit(&client, &session, &ksef).await;
     submitted.and(client.close_session(&session).await)?;
 

@@ -51,7 +51,7 @@ use proc_macro::TokenStream;
 /// | `policy = expr` | | a `RetryPolicy`, in place of all the above |
 /// | `idempotent` | by the request | `true`: its writes may be repeated; `false`: the body is a write |
 /// | `retry_codes = [21165]` | | detail codes to retry although they come with a 4xx |
-/// | `classify = expr` | `Classify` | a `Fn(&E) -> Failure` |
+/// | `classify = expr` | `Classify` | a `Fn(&E) -> Failure`, for the errors that the body returns |
 /// | `into_error = expr` | `From` | a `Fn(KsefApiError) -> E`, for an error type of another crate |
 /// | `on_retry = expr` | | a `FnMut(&E, &Retry)`, called before the wait for each new run of the body |
 /// | `carry_over = [name]` | | arguments that a retry goes on with as the last attempt left them |

@@ -14,7 +14,7 @@ impl Alarm {
         self.set(at).poll(cx)
     }
 
-    /// Like `poll`, but rings even if other work has used up the task's cooperative budget.
+    /// Like `poll`, but fires even if other work has used up the task's cooperative budget.
     pub(crate) fn poll_urgent(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
         pin!(unconstrained(self.set(at))).poll(cx)
     }

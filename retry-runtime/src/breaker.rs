@@ -11,7 +11,7 @@ use crate::policy::LONGEST_BLOCK;
 use crate::sync::lock;
 use crate::telemetry::{Name, events, metrics};
 
-/// What to tell callers while a probe is out, since it may be back at any moment.
+/// The `retry_after` of calls refused during a probe. Short, since the probe may end at any moment.
 const PROBE_RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Fails calls at once while a service is down. Clones share the state.
@@ -58,9 +58,10 @@ struct Circuit {
     failures: u32,
     /// `None` while closed.
     open_until: Option<Instant>,
-    /// When the running probe makes way for another.
+    /// When another probe may start, even if the running one has not ended.
     probe_until: Option<Instant>,
-    /// Goes up with each change of state and each probe, to tell stale news from fresh.
+    /// Goes up with each change of state and each probe, so that reports of older attempts are
+    /// ignored.
     epoch: u64,
 }
 
@@ -122,14 +123,15 @@ impl Breaker {
         }
     }
 
-    /// For how much longer calls are refused. `is_inside` says whether the caller runs inside a
-    /// probe; were such a call refused, a breaker on two nested calls could never close.
+    /// For how much longer calls are refused. A caller that `is_inside` the running probe is let
+    /// through: otherwise a breaker shared by two nested calls could never close.
     pub(crate) fn refusing_for(&self, is_inside: impl Fn(Probe) -> bool) -> Option<Duration> {
         let circuit = self.circuit();
         circuit.refusing_for(|| is_inside(self.probe(circuit.epoch)))
     }
 
-    /// For how much longer calls are refused whatever a probe finds.
+    /// What is left of the open period. A running probe does not count, since it may end at any
+    /// moment.
     pub(crate) fn surely_open_for(&self) -> Option<Duration> {
         self.circuit().open_until.and_then(time_until)
     }
@@ -234,7 +236,7 @@ impl Pass {
     pub(crate) fn report(self, is_down: bool) {
         let mut circuit = self.breaker.circuit();
         let was_open = circuit.open_until.is_some();
-        // A slow probe that has made way still proves that the service answers.
+        // A good answer to a slow probe closes the breaker, even if a newer probe has started.
         let proves_recovery = self.role != Role::Ordinary && was_open && !is_down;
         if circuit.epoch != self.epoch && !proves_recovery {
             return;

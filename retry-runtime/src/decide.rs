@@ -7,15 +7,15 @@ use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Outcome;
 
-/// What the requests of one attempt came to.
+/// What the requests of one attempt did.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Effects {
     /// A write may have taken effect.
     pub(crate) holds_write: bool,
     pub(crate) maybe_processed: bool,
-    /// How many succeeded.
+    /// How many requests succeeded.
     pub(crate) worked: u32,
-    /// One of them failed for good, for this reason. Another attempt would repeat the others.
+    /// Why a request failed for good, if one did. Another attempt would repeat the other requests.
     pub(crate) gave_up: Option<Outcome>,
 }
 
@@ -85,13 +85,13 @@ pub(crate) fn outcome_of(failure: &Failure) -> Outcome {
     }
 }
 
-/// Whether an outer attribute must leave alone the failure with which a call ends.
+/// Whether this call has given up on the failure, so that an outer attribute must not retry it.
 pub(crate) fn is_given_up(plan: &Plan, failure: &Failure, attempts: u32, outcome: Outcome) -> bool {
     is_worth_a_retry(plan, failure)
         && (attempts > 1 || matches!(outcome, Outcome::CircuitOpen | Outcome::NoSlot))
 }
 
-/// The wait after attempt number `attempts`. A paced call can afford a `Retry-After` in full.
+/// The wait after attempt number `attempts`. With a limiter, `max_retry_after_ms` does not apply.
 pub(crate) fn wait(
     policy: &RetryPolicy,
     is_paced: bool,
@@ -113,14 +113,14 @@ pub(crate) fn shows_outage(failure: &Failure, effects: Effects) -> Option<bool> 
     use ErrorKind::{Auth, Business, Cancelled, DeadlineExceeded, Firewall, InvalidResponse};
     match (failure.kind, failure.status) {
         _ if failure.delivery == Delivery::HeldBack || failure.has(Flag::IsCounted) => None,
-        // It comes from a proxy on this side.
+        // A 407 comes from a proxy on this side, and a cancellation from the caller.
         (_, Some(407)) | (Some(Cancelled), _) => None,
         _ if failure.is_rate_limited() => Some(false),
         (_, Some(400..=499)) => Some(false),
         (Some(DeadlineExceeded), _) => Some(true),
         _ if failure.transient => Some(true),
         (Some(Auth | Business | Firewall | InvalidResponse), _) | (_, Some(_)) => Some(false),
-        // A local error, such as a missing file. Only an answer before it proves anything.
+        // A local error, such as a missing file. The service is up if an earlier request worked.
         _ => (effects.worked > 0).then_some(false),
     }
 }
@@ -128,7 +128,7 @@ pub(crate) fn shows_outage(failure: &Failure, effects: Effects) -> Option<bool> 
 /// An attempt around a failed request.
 pub(crate) struct Enclosing<'a> {
     pub(crate) plan: &'a Plan,
-    /// It counts the request as a write that may have taken effect.
+    /// The attempt counts this request as a write that may have taken effect.
     pub(crate) holds_this_write: bool,
     /// Another of its requests has worked or is running, or it holds a write.
     pub(crate) has_progress: bool,

@@ -6,7 +6,7 @@ use serde_json::error::Category;
 /// Begins the text of an error of our own `Deserialize` types, which quotes nothing from the body.
 pub(crate) const OWN_ERROR: &str = "unexpected answer from KSeF:";
 
-/// A string that says something, or a number as a string.
+/// A string that is not blank, trimmed, or a number as a string.
 pub(crate) fn text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.trim()).filter(|text| !text.is_empty()).map(str::to_owned),
@@ -49,7 +49,7 @@ pub(crate) fn without_bom(body: &[u8]) -> &[u8] {
 pub(crate) fn describe_error(error: &serde_json::Error) -> String {
     let own = error.to_string();
     let problem = match error.classify() {
-        // This one names a field of the user's type, and nothing from the body.
+        // These two messages quote nothing from the body, so they are safe to keep.
         Category::Data if own.starts_with("missing field `") => return own,
         Category::Data if own.starts_with(OWN_ERROR) => return own,
         Category::Data => "JSON does not fit the expected type",

@@ -50,7 +50,8 @@
 //! No feature turns on TLS; choose it in your HTTP client.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
-// Much of the lower layers serves requests alone.
+// Much of the lower layers is used only by the client bindings, so dead code is reported only in a
+// build that has those.
 #![cfg_attr(
     not(all(feature = "reqwest-middleware", feature = "tower")),
     allow(dead_code, unused_imports)

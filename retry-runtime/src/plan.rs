@@ -21,7 +21,7 @@ pub struct Plan {
 pub enum Role {
     /// An annotated function.
     Function,
-    /// One that takes a `&mut`, so that an attempt can leave state half changed.
+    /// An annotated function that takes a `&mut`, so that an attempt can leave state half changed.
     FunctionWithMut,
     /// `with_http_retry`, which retries even what an inner call gave up on.
     OuterLoop,
@@ -35,7 +35,7 @@ pub enum Role {
     SharedRun,
     /// A run of an adapter's token source.
     TokenFetch,
-    /// The drop of an error that is about to be retried.
+    /// The scope in which an error is dropped before a retry; see `find_hidden_write`.
     Discard,
 }
 

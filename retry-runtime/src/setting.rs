@@ -6,7 +6,8 @@ use serde_json::Value;
 use crate::json;
 use crate::text::Clean;
 
-/// Keeps a value that it cannot read, so that the error can name the key.
+/// A setting's value, or the JSON that could not be read as one, so that the error can name the
+/// key.
 pub(crate) struct Loose<T>(Result<T, Value>);
 
 pub(crate) trait Readable: Sized {

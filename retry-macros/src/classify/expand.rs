@@ -14,7 +14,7 @@ pub fn expand(input: &DeriveInput) -> TokenStream {
             let body = quote!(match *self { #(#arms)* });
             (private, body)
         }
-        // The impl is still there, so that uses of the type raise no further errors.
+        // Emit the impl beside the error, so that uses of the type raise no further errors.
         Err(error) => (private_module(None), error.into_compile_error()),
     };
     let name = &input.ident;
@@ -34,7 +34,8 @@ fn arm(case: &Case<'_>, generics: &mut Generics, private: &TokenStream) -> Token
     let members = fields.members();
     let names: Vec<_> = (0..fields.len()).map(|at| local(&format!("field{at}"))).collect();
     let answers = fields.iter().zip(&names).map(|(field @ Field { ty, .. }, name)| {
-        // A probe sees only the declared bounds of a type parameter, and would call it permanent.
+        // A probe sees only a type parameter's declared bounds, so without `Classify` among them it
+        // would treat every such field as permanent.
         if transient.is_none() && is_unbounded_parameter(ty, generics) {
             let predicates = &mut generics.make_where_clause().predicates;
             if !is_source(case, field) {

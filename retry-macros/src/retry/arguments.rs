@@ -18,7 +18,7 @@ use super::usage::{self, Access, Usage};
 #[derive(Clone, Copy)]
 struct InOptions {
     is_used: bool,
-    /// By an option that lives as long as the call.
+    /// Used by an option that lives as long as the call.
     is_kept: bool,
     may_move: bool,
 }
@@ -79,7 +79,8 @@ pub fn prepare(
     Ok(statements)
 }
 
-/// What the syntax alone shows to be lost. The argument's type is checked by `Statements`.
+/// Rejects a body whose syntax shows that a retry would lose this argument's data. `Statements`
+/// adds the checks that need the argument's type.
 fn refuse_lost_data(
     parameter: &Parameter,
     usage: &Usage,
@@ -120,7 +121,8 @@ fn choose(
         Kind::Copy if is_mut && !is_carried => Treatment::Refill,
         Kind::Copy => Treatment::None,
         Kind::Unique { result_borrows } => {
-            // Passing it to a function reborrows by itself, and as a shared reference where it can.
+            // A `&mut` that is passed to a function is reborrowed implicitly, and as a shared
+            // reference where that is enough.
             let may_be_lost = is_handed_on && result_borrows < Borrows::Yes && !in_options.is_kept;
             if is_mut || may_be_lost || usage.is_in_move_closure {
                 Treatment::Reborrow

@@ -1,7 +1,7 @@
 //! Explains why a result cannot borrow from what the body changes through a `&mut` argument.
 //!
-//! The borrow checker refuses it anyway, since a returned borrow would last into the next attempt.
-//! But it speaks of closures, which the user did not write.
+//! The borrow checker refuses such a function anyway, since the returned borrow would last into the
+//! next attempt. But its message speaks of closures that the user did not write.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -19,7 +19,8 @@ pub fn error(span: Span) -> Error {
     Error::new(span, MESSAGE)
 }
 
-/// Refuses what the syntax shows, and gives statements that ask the compiler about the rest.
+/// Fails if the syntax shows that the result borrows a changed field. Otherwise gives statements
+/// that make the compiler check the first method awaited on the argument.
 pub fn check(name: &Ident, block: &mut Block, private: &TokenStream) -> Result<TokenStream> {
     let mut finder = Finder { name, changed: Vec::new(), called: Vec::new() };
     finder.visit_block_mut(block);
@@ -28,7 +29,7 @@ pub fn check(name: &Ident, block: &mut Block, private: &TokenStream) -> Result<T
     if let Some(changed) = finder.changed.iter().find(|changed| **changed == borrowed) {
         return Err(error(syn::spanned::Spanned::span(changed)));
     }
-    // This method is found only if the real one does not take `&self`.
+    // Method lookup reaches `Probe`'s method only if the real one does not take `&self`.
     let checks = finder.called.iter().take(1).map(|method| {
         let call = quote!((&*#name).#method());
         let fallback = quote! {
@@ -46,7 +47,7 @@ struct Finder<'a> {
     name: &'a Ident,
     /// The fields that the body certainly changes.
     changed: Vec<Member>,
-    /// The methods without arguments that it calls on the whole argument.
+    /// The methods without arguments that the body calls on the whole argument and awaits.
     called: Vec<Ident>,
 }
 

@@ -11,7 +11,7 @@ use crate::tokens::free_idents;
 #[derive(Clone)]
 pub struct Generic {
     pub passing: Passing,
-    /// It comes in an `Option`.
+    /// The argument is wrapped in an `Option`.
     pub is_optional: bool,
 }
 
@@ -19,7 +19,8 @@ pub struct Generic {
 pub enum Passing {
     /// Converted to this type once, before the first attempt.
     Converted { target: Box<Type>, is_debug: bool },
-    /// All its traits are implemented for `&mut` too, which unlike `&` keeps the future `Send`.
+    /// Lent to each attempt as `&mut`, which implements the same traits. A `&` would make the
+    /// future `Send` only for a `Sync` type.
     Lent,
 }
 

@@ -1,4 +1,4 @@
-//! Writes the loop around the body. It only takes the runtime's steps; no retry rule is here.
+//! Writes the loop around the body. The loop only calls the runtime, which has all the retry rules.
 //!
 //! The body becomes an `async` block, not a closure, which would break `&mut self` and `Send`.
 
@@ -17,7 +17,7 @@ use crate::tokens::{generated_at, local, private_module, relocated};
 
 pub fn wrap_body(function: &mut Function, mut options: Options) -> Result<()> {
     if function.sig.asyncness.is_none() {
-        // `#[async_trait]` has moved `self`.
+        // `#[async_trait]` has moved `self` into `__self`, so the options must use that name too.
         let values = options.0.iter_mut().filter(|given| given.spec.kind == Kind::Value);
         values.for_each(|given| RenameSelf.visit_expr_mut(&mut given.value));
     }
@@ -71,7 +71,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
             Some(hook) => quote!(|#result| #hook.call(#result)),
             None => about_output("convert", &failing, private),
         };
-        // The next attempt begins with the wait, where it can be cancelled.
+        // No separate wait: `attempt` begins with it, so that `cancel` can interrupt it.
         (
             quote!(#private::controlled(#plan) #own_plan),
             quote!(attempt(#cancel, #block)),
@@ -95,7 +95,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
             break #result;
         }
     }};
-    // A loop that is seen not to repeat lets the body move whatever it likes.
+    // With one attempt the loop always breaks, so the borrow checker lets the body move arguments.
     let again = if options.is_single_attempt() {
         quote!(break #private::never();)
     } else {

@@ -52,7 +52,8 @@ impl Parse for Function {
         let brace_token = syn::braced!(content in input);
         let inner_attrs = content.call(Attribute::parse_inner)?;
         let body: TokenStream = content.parse()?;
-        // What syn cannot parse is passed on as it is, for the compiler to accept or explain.
+        // A body that syn cannot parse is passed on unchanged, for the compiler to accept or
+        // explain.
         let stmts = Block::parse_within
             .parse2(body.clone())
             .unwrap_or_else(|_| vec![Stmt::Expr(Expr::Verbatim(body), None)]);

@@ -7,7 +7,7 @@ use super::options::peel;
 #[derive(PartialEq)]
 pub enum Receiver {
     Borrowed,
-    /// Borrowed by convention. The compiler is asked whether this type keeps to it.
+    /// Borrowed by convention. Generated code has the compiler check that for the actual type.
     PresumablyBorrowed,
     Moved,
     Unknown,

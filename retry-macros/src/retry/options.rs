@@ -90,7 +90,7 @@ impl Options {
         }
     }
 
-    /// Whether it says `max_attempts = 1` in so many words.
+    /// Whether `max_attempts` is the literal `1`. A constant's value cannot be seen from here.
     pub fn is_single_attempt(&self) -> bool {
         matches!(self.value("max_attempts").map(peel), Some(Expr::Lit(ExprLit { lit: Lit::Int(it), .. })) if it.base10_digits() == "1")
     }
@@ -136,8 +136,8 @@ pub enum Lifespan {
     /// The call takes a copy at its start.
     Copied,
     Kept,
-    /// A closure without `move`. Making it has no effect, so it is made only where it is called. It
-    /// then borrows nothing while the body runs, and both can use `&mut self`.
+    /// A closure without `move`, which is created anew wherever it is called. So it borrows nothing
+    /// while the body runs, and both can use `&mut self`.
     Remade,
 }
 
@@ -234,7 +234,7 @@ pub fn peel(mut expr: &Expr) -> &Expr {
 fn unknown(name: &Ident) -> Error {
     let squash = |name: &str| name.replace('_', "").to_lowercase();
     let written = squash(&name.to_string());
-    // What other retry libraries call it, though they may not count the first attempt.
+    // Other retry libraries' names for `max_attempts`. Some do not count the first attempt.
     if matches!(
         written.as_str(),
         "retries" | "maxretries" | "tries" | "maxtries" | "times" | "maxtimes"

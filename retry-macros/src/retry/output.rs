@@ -5,7 +5,7 @@ use syn::{AngleBracketedGenericArguments, GenericArgument, Type, parse_quote};
 
 use crate::tokens::{flatten, free_idents, is_punct};
 
-/// With `_` for each `impl Trait`.
+/// The return type with `_` for each `impl Trait`.
 pub fn inferred(output: &Type) -> Type {
     let mut output = output.clone();
     EraseImplTrait.visit_type_mut(&mut output);
@@ -17,7 +17,8 @@ pub fn fails_with_ksef_api_error(output: &Type) -> bool {
     matches!(&flatten(output)[..], [.., comma, error, _] if is_punct(Some(comma), ",") && error.to_string() == "KsefApiError")
 }
 
-/// For where only its error matters, and nothing could infer an `impl Trait` value.
+/// The return type with `()` for a success type that has `impl Trait` in it. Used where only the
+/// error type matters, and `_` could not be inferred.
 pub fn with_known_value(output: &Type) -> Type {
     struct ReplaceValue;
 

@@ -16,7 +16,7 @@ pub struct Parameter {
     pub declared_mut: Option<Token![mut]>,
     pub kind: Kind,
     pub generic: Option<Generic>,
-    /// It is a `&mut` or has one in it, as `Option<&mut T>` does.
+    /// The type is a `&mut` or contains one, as `Option<&mut T>` does.
     pub holds_unique_borrow: bool,
     pub is_optional: bool,
     pub is_file: bool,
@@ -30,7 +30,7 @@ pub enum Kind {
         result_borrows: Borrows,
     },
     Owned {
-        /// So it could be an alias of `&mut T`.
+        /// The type has a lifetime or a reference in it, so it could be an alias of `&mut T`.
         has_lifetime: bool,
         /// `Pin<&mut T>` or `Option<&mut T>`.
         wraps_unique: bool,
@@ -53,7 +53,7 @@ pub enum Borrows {
 const PLAINLY_OWNED: Kind = Kind::Owned { has_lifetime: false, wraps_unique: false };
 
 impl Parameter {
-    /// `#[async_trait]` has renamed `self`.
+    /// The name as the user wrote it, before `#[async_trait]` renamed `self`.
     pub fn written_name(&self) -> String {
         if self.name == "__self" { "self".to_owned() } else { self.name.to_string() }
     }
@@ -242,7 +242,8 @@ fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool)
 
 /// Adds or removes `mut` where `name` is bound. Callers and docs do not see the difference.
 pub fn set_mut(sig: &mut Signature, rebindings: &mut [&mut Local], name: &Ident, is_mut: bool) {
-    // With the name's own span: `#[instrument]` takes the hygiene of `self` from the first token.
+    // `mut` gets the name's span, since `#[instrument]` takes the hygiene of `self` from the
+    // parameter's first token.
     let adjust = |old: &mut Option<Token![mut]>| {
         *old = is_mut.then(|| old.unwrap_or(Token![mut](name.span())));
     };

@@ -56,7 +56,8 @@ pub fn expand(
         }
     });
 
-    // `cargo check` evaluates a `const` item but not a `const` block. Only the block sees generics.
+    // Prefer a `const` item: `cargo check` evaluates it, but not a `const` block. A value that uses
+    // generics needs the block, since an item cannot see them.
     let mut constants = options
         .0
         .iter()
@@ -92,8 +93,9 @@ fn may_be_generic(value: &Expr, sig: &Signature) -> bool {
     })
 }
 
-/// The generics of the `impl` around a method cannot be seen from here. `N` and `Config::ATTEMPTS`
-/// may be such; if they are not, a bad value is still caught, only by `cargo build`.
+/// Guesses whether a name such as `N` or `Config::ATTEMPTS` comes from the generics of the
+/// enclosing `impl`, which the macro cannot see. After a wrong yes, a bad value is caught by
+/// `cargo build` but not by `cargo check`.
 fn looks_generic(ident: &Ident, after: &[TokenTree]) -> bool {
     let name = ident.to_string();
     let is_upper = |text: &str| !text.contains(char::is_lowercase);

@@ -7,7 +7,8 @@ use syn::{Expr, Item, Macro};
 use super::macros::{formats, name_of};
 use crate::tokens::{captures_of, is_member, is_punct};
 
-/// The name that `#[async_trait]` gives it too. It keeps the span, and so the hygiene, of `self`.
+/// The new name of `self`, the same that `#[async_trait]` uses. Pass the span of `self`, to keep
+/// its hygiene.
 pub fn renamed(span: Span) -> Ident {
     Ident::new("__self", span)
 }
@@ -72,7 +73,8 @@ fn rename_in(tokens: TokenStream, has_format_string: bool) -> TokenStream {
     tokens.iter().enumerate().map(rename).collect()
 }
 
-/// Not the start of `self::path`, nor the name of a field in tracing's `self = ?self`.
+/// Whether a `self` before these tokens is the variable: not the start of `self::path`, nor the
+/// field's name in tracing's `self = ?self`.
 fn is_variable(after: &[TokenTree]) -> bool {
     let is_label = matches!(after, [TokenTree::Punct(next), rest @ ..]
         if next.as_char() == '=' && (next.spacing() == Spacing::Alone || !is_punct(rest.first(), "=>")));

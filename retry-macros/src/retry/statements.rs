@@ -28,19 +28,19 @@ pub struct Statements {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Treatment {
-    /// No attempt can move or change it, or its changes are meant to stay.
+    /// No attempt can move or change the argument, or its changes are meant to stay.
     None,
-    /// It is put back from a spare copy before each retry, if it is `Clone`.
+    /// Restored from a spare copy before each retry, if the type is `Clone`.
     Refill,
-    /// The same, but straight after each attempt, since a hook uses it.
+    /// Like `Refill`, but straight after each attempt, since a hook uses the argument.
     RefillAtOnce,
-    /// It is a `&mut`, shadowed by a reborrow.
+    /// A `&mut`, which each attempt shadows with a reborrow.
     Reborrow,
-    /// It may be a `&mut` in disguise, shadowed by a reborrow or else a clone.
+    /// A type that may hide a `&mut`. Each attempt shadows it with a reborrow or else a clone.
     Own,
-    /// An option keeps or moves it, so it is shadowed from a copy made beforehand.
+    /// An option keeps or moves the argument, so each attempt clones a copy made beforehand.
     Share,
-    /// It is converted once or lent, as its bounds allow.
+    /// Converted once or lent, as the argument's bounds allow.
     Generic,
 }
 
@@ -98,8 +98,8 @@ impl Statements {
         }
         self.treat(argument, &inner);
 
-        // An `async` block captures by `&` where it can, and would not be `Send` for a type that is
-        // `Send` but not `Sync`. A shadow belongs to one attempt, which can take it whole.
+        // Force a capture by `&mut`, or by value for a shadow, which belongs to one attempt. An
+        // `async` block would capture by `&`, and then be `Send` only if the type is `Sync`.
         let capture = match kind {
             Kind::Owned { .. } | Kind::Matched if is_shadowed => {
                 return self
@@ -119,7 +119,7 @@ impl Statements {
     pub fn mutability_check(&self, block: &Block, prelude: &TokenStream) -> Option<TokenStream> {
         self.made_mut.first()?;
         let (mut copy, private) = (block.clone(), &self.private);
-        // The copy stands inside the body, where it sees these.
+        // Leave out nested items: the copy is placed inside the body, and sees the originals.
         copy.stmts
             .retain(|stmt| !matches!(stmt, Stmt::Item(item) if !matches!(item, Item::Macro(_))));
         let mut twins = TokenStream::new();
@@ -214,7 +214,7 @@ impl Statements {
             }
             Treatment::Generic => self.convert_or_lend(parameter, &name, &spare),
         };
-        // That of an owned argument is declared inside the attempt.
+        // An owned argument gets its `mut` inside the attempt; see `add`.
         let mutability = declared_mut.filter(|_| !parameter.is_owned());
         self.before_attempt
             .extend(quote_spanned!(span=> #(#cfgs)* let #mutability #inner = #shadow;));
@@ -268,8 +268,9 @@ impl Argument<'_> {
     }
 }
 
-/// `way`, or the way that makes no copy if none of the methods turns out to take `self` by value.
-/// Lookup tries a by-value method of the type first, then ours, and only then one on `&self`.
+/// An expression that gives `way` if one of the called methods takes `self` by value, and otherwise
+/// a way that makes no copy. To find out, it declares by-value methods of the same names: lookup
+/// prefers those to the type's `&self` methods, but not to its by-value ones.
 fn unless_consumed(way: &TokenStream, usage: &Usage, private: &TokenStream) -> TokenStream {
     let mut methods: Vec<_> = usage.presumed_borrows.iter().map(|(_, method)| method).collect();
     methods.sort();

@@ -14,9 +14,9 @@ use crate::tokens::{generated_at, relocated};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Borrow,
-    /// Calls it or a method of it, or takes or changes a part of it.
+    /// Calls the argument or one of its methods, or takes or changes a part of it.
     Reach,
-    /// Matches on it, assigns to it or hands it to an unknown macro.
+    /// Matches on the argument, assigns to it or hands it to an unknown macro.
     Inspect,
     Move,
 }
@@ -34,7 +34,8 @@ pub struct Usage {
     pub may_change: bool,
     /// A field of it is moved or copied out. This alone does not count as `may_move`.
     pub moves_field: bool,
-    /// Calls, on it or a field, of methods that borrow by convention. Nor do these.
+    /// Calls of methods that borrow by convention, on the argument or a field of it. These do not
+    /// count as `may_move` either.
     pub presumed_borrows: Vec<(TokenStream, Ident)>,
     /// Where something in it is first emptied.
     pub emptied_at: Option<Span>,

@@ -1,5 +1,5 @@
-//! The mistakes that can be seen in the tokens. The rules for values are the runtime's,
-//! and the compiler applies them to literals and constants alike; see `plan.rs`.
+//! Reports the mistakes that can be seen in the tokens. Values are checked by the runtime's own
+//! rules, which the compiler evaluates for literals and constants alike; see `plan.rs`.
 
 use quote::quote;
 use syn::{Error, Expr, FnArg, Ident, Lit, Result, Signature, Type, UnOp};

@@ -17,7 +17,7 @@ pub(super) struct Base {
 
 impl Base {
     pub(super) fn parse(text: &str) -> Result<Self, KsefApiError> {
-        // The text is not quoted, since it may hold a password.
+        // The error does not quote the URL, which may hold a password.
         let invalid = |why: &dyn std::fmt::Display| {
             let message = format!("the base URL is not an http or https URL: {why}");
             KsefApiError::new(ErrorKind::Client, Delivery::NotSent, message)

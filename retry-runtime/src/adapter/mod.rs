@@ -115,7 +115,8 @@ impl Adapter {
         self.with(|settings| settings.retry_codes = codes.as_ref().to_vec())
     }
 
-    /// Judges the errors of requests with this function. It cannot make a write go twice.
+    /// Decides which of this adapter's errors are worth a retry, inside a call too. It cannot make
+    /// a write go twice.
     pub fn classify(
         self,
         classify: impl Fn(&KsefApiError) -> Failure + Send + Sync + 'static,
@@ -123,8 +124,8 @@ impl Adapter {
         self.with(|settings| settings.classify = Some(Arc::new(classify)))
     }
 
-    /// Calls this function before each wait after which a request goes again by itself. When a
-    /// call runs its whole body again, that call's `on_retry` is told instead.
+    /// Calls this function before each wait after which the request alone is sent again. When a
+    /// call runs its whole body again, that call's `on_retry` is called instead.
     pub fn on_retry(self, on_retry: impl FnMut(&KsefApiError, &Retry) + Send + 'static) -> Self {
         self.with(|settings| settings.on_retry = Some(Arc::new(Mutex::new(on_retry))))
     }
@@ -152,7 +153,7 @@ impl Adapter {
         self
     }
 
-    /// What this request is, and what the settings add to it.
+    /// Finds the request's route and safety, and the limiters, breaker and token that apply to it.
     pub(crate) fn prepare(&self, head: &Head<'_>, reading: Reading) -> (Target, Options<'_>) {
         let settings = &*self.0;
         let rest = settings.base.rest_of(&head.address);
@@ -184,7 +185,7 @@ impl Adapter {
 }
 
 impl Hooks for Settings {
-    /// The verdict stays with the error, so that an enclosing call comes to the same one.
+    /// Stores the verdict in the error, so that an enclosing call classifies it the same way.
     fn judge(&self, error: &mut KsefApiError) {
         let has_code = error.classify().has_code_among(&self.retry_codes);
         let failure = match &self.classify {

@@ -20,7 +20,8 @@ use crate::sync::lock;
 
 /// A token is renewed when a tenth of its life is left, or this much if that is less.
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);
-/// For this long a fetch's result stands, so that a run of callers does not cause a run of fetches.
+/// How long a fetch's result is reused, even a failure or a short-lived token, so that many callers
+/// in a row do not cause a fetch each.
 const REST: Duration = Duration::from_secs(1);
 
 /// What an adapter's [token source](crate::Adapter::token_source) gives. It never prints.
@@ -44,7 +45,7 @@ impl AccessToken {
     }
 
     fn header(&self) -> Result<HeaderValue, KsefApiError> {
-        // As read from a file, or copied from a request.
+        // Accept a token read from a file (BOM, line break) or copied with its `Bearer` prefix.
         let text = self.text.trim_start_matches('\u{feff}').trim();
         let scheme =
             text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
@@ -122,7 +123,7 @@ impl TokenCache {
                 !std::mem::replace(&mut state.is_fetching, true)
             };
             if is_needed {
-                // A task of its own goes on whatever becomes of this caller.
+                // Spawned, so that the fetch goes on even if this caller is dropped or not polled.
                 tokio::spawn(Fetcher { shared: self.0.clone(), result: None }.run());
             }
             fetch_ended.await;
@@ -135,7 +136,8 @@ impl Tokens for TokenCache {
         let (mut state, now) = (lock(&self.0.state), Instant::now());
         let is_source_resting = state.is_resting(now);
         let token = state.token.as_mut()?;
-        // However short its life, a token serves those who waited for it, or nothing would be sent.
+        // Callers that waited for this token get it even if it is already due for renewal.
+        // Otherwise a very short-lived token would be fetched again and again, and never sent.
         let was_awaited =
             awaited == Some(token.bearer.number) && (!token.is_used || now < token.fetched + REST);
         let is_good =
@@ -188,7 +190,7 @@ fn is_before(now: Instant, limit: Option<Instant>) -> bool {
     limit.is_none_or(|limit| now < limit)
 }
 
-/// One run of the source. It publishes its result when it is dropped, so a panic has one too.
+/// One run of the source. `Drop` publishes the result, so that a panic also wakes the waiters.
 struct Fetcher {
     shared: Arc<Shared>,
     result: Option<Result<(HeaderValue, Option<Duration>), KsefApiError>>,

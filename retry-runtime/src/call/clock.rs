@@ -7,10 +7,10 @@ use tokio::time::Instant;
 #[derive(Default)]
 pub(super) struct Clock {
     restarted: Option<Instant>,
-    /// How long it has stood still since it started, counted up to `stopped_until`.
+    /// How long the clock has been stopped since it started, counted up to `stopped_until`.
     stood_still: Duration,
-    /// When the waiters next expect to be polled. One that is no longer polled, as in a paused
-    /// stream, stops the clock only that long.
+    /// When the waiters next expect to be polled. A waiter that is no longer polled, as in a paused
+    /// stream, stops the clock only until then.
     stopped_until: Option<Instant>,
     waiters: u32,
 }

@@ -17,7 +17,7 @@ use crate::plan::{Plan, Role};
 #[derive(Default)]
 pub struct Controls {
     stage: Stage,
-    /// The call's own, or an enclosing call's if that comes first.
+    /// The call's own deadline, or an enclosing call's if that comes first.
     deadline: Option<Instant>,
     alarm: Alarm,
     gates: Option<Box<Gates>>,
@@ -127,7 +127,7 @@ impl Controls {
         record: Option<&Record>,
         cx: &mut Context<'_>,
     ) -> Poll<KsefApiError> {
-        // The call that set the deadline drops its requests by itself.
+        // A request inside a call does not watch the deadline: that call does, and drops it.
         let deadline = self.deadline.filter(|_| plan.role != Role::Request);
         let cutoffs = [
             (deadline, ErrorKind::DeadlineExceeded),
@@ -155,13 +155,13 @@ impl Controls {
         let Some(entries) = record.map(Record::lock) else {
             return Some(started + allowed);
         };
-        // From the second request on, their own timers go first. This one is then only for a
-        // request that is no longer polled.
+        // From the second request on, a request's own timer must fire first, so that it can be
+        // retried in place. The doubled timeout only catches a request that is no longer polled.
         let leaves_it_to_requests = entries.counts.sends > 1 && entries.counts.in_flight > 0;
         Some(entries.clock.zero(started) + allowed * (1 + u32::from(leaves_it_to_requests)))
     }
 
-    /// Ends the attempt, and tells the breakers whether the service is down, if it has shown that.
+    /// Ends the attempt. `is_down` goes to the breakers; `None` means that it showed nothing.
     #[inline]
     pub(crate) fn leave(&mut self, is_down: Option<bool>) {
         self.stage = Stage::BetweenAttempts;

@@ -7,7 +7,8 @@
 //! }
 //! ```
 //!
-//! The loop itself stands where the body does, so that the body can borrow as in a plain function.
+//! The loop itself is written beside the body, by the macro or in `WithHttpRetry::poll`, so that
+//! the body can borrow as in a plain function.
 
 use std::borrow::Borrow;
 use std::pin::Pin;
@@ -64,7 +65,7 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
         }
     }
 
-    /// Under `idempotent = false`, makes the attempts around this one hold it as a write.
+    /// Under `idempotent = false`, records this attempt as a write in the enclosing attempts.
     #[inline]
     pub(crate) fn declare_write(&mut self) {
         if self.plan.borrow().idempotent == Some(false) {
@@ -107,7 +108,7 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
         self.memory.as_ref().map_or(0, |memory| memory.attempts)
     }
 
-    /// Of the attempt that has just ended.
+    /// What the requests of the attempt that has just ended did.
     pub(crate) fn effects(&self) -> Effects {
         record(&self.memory).map(|record| record.lock().effects()).unwrap_or_default()
     }

@@ -116,7 +116,7 @@ impl Gates {
         self.leave(None);
     }
 
-    /// Ends the attempt, and tells the breakers whether the service is down, if it has shown that.
+    /// Releases the slots, and reports `is_down` to the breakers unless it is `None`.
     pub(super) fn leave(&mut self, is_down: Option<bool>) {
         for (_, permit) in &mut self.limiters {
             *get_mut(permit) = None;
@@ -176,7 +176,7 @@ fn is_inside(probe: Probe) -> bool {
     scope::with(|scopes| {
         scopes.all().any(|scope| {
             let mut passes = scope.gates().into_iter().flat_map(|gates| &gates.breakers);
-            // The probe may be waiting for this very token.
+            // A token fetch counts as part of any probe, since the probe may be waiting for it.
             scope.plan.role == Role::TokenFetch
                 || passes.any(|(_, pass)| pass.as_ref().is_some_and(|pass| pass.is(probe)))
         })

@@ -10,21 +10,21 @@ use super::scope::{self, Scope, Scopes};
 use crate::error::{Flag, KsefApiError};
 use crate::plan::Role;
 
-/// Numbers of requests. An attempt's are the sum of the marks that it holds.
+/// Numbers of requests, by state. An attempt's counts are the sum of the marks that it holds.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Counts {
-    /// Those that the server may have acted on.
+    /// Requests that the server may have acted on.
     pub(crate) reached: u32,
-    /// Those of them that must not be repeated.
+    /// Requests in `reached` that must not be repeated.
     pub(crate) writes: u32,
-    /// Those of them that were writes, vouched for or not, or got no clear answer.
+    /// Requests in `reached` that were writes, even repeatable ones, or got no clear answer.
     pub(crate) maybe_processed: u32,
     pub(crate) worked: u32,
-    /// Those that have begun and not ended, queueing and waits included.
+    /// Requests that have begun and not ended, queueing and waits included.
     pub(crate) running: u32,
-    /// Those that are on the wire, under a timer of their own.
+    /// Requests that are on the wire, under a timer of their own.
     pub(crate) in_flight: u32,
-    /// The times that one went on the wire.
+    /// How often a request was sent, retries in place included.
     pub(crate) sends: u32,
 }
 
@@ -34,7 +34,7 @@ impl Counts {
         Self { reached: 1, writes: is_write.into(), maybe_processed: 1, ..Self::default() }
     }
 
-    /// As an attempt sees them, under what `idempotent` says there.
+    /// The counts as an attempt with this `idempotent` option sees them.
     fn under(self, idempotent: Option<bool>) -> Self {
         match idempotent {
             None => self,
@@ -51,7 +51,8 @@ impl Counts {
     }
 }
 
-/// What is recorded stands when the mark is dropped, except that nothing is running any more.
+/// One request's share of the counts of the attempts that polled it. When the mark is dropped its
+/// counts stay in their records, except `running` and `in_flight`.
 #[derive(Default)]
 pub(crate) struct Mark {
     counts: Counts,
@@ -60,7 +61,8 @@ pub(crate) struct Mark {
 
 struct Holder {
     record: Arc<Record>,
-    /// What the outermost call between the request and this attempt says.
+    /// The `idempotent` option of the outermost call that sets it, from the request up to this
+    /// attempt.
     idempotent: Option<bool>,
     has_timeout: bool,
 }
@@ -73,8 +75,8 @@ impl Mark {
         mark
     }
 
-    /// Makes the attempts that are being polled hold it. Call it on each poll, since a future can
-    /// be handed from one attempt to another.
+    /// Adds the mark to the attempts that are being polled. Call it on each poll, since a future
+    /// can be handed from one attempt to another.
     pub(crate) fn join(&mut self) {
         scope::with(|scopes| {
             for (scope, idempotent) in with_idempotence(&scopes) {

@@ -13,9 +13,9 @@ use crate::error::KsefApiError;
 
 #[derive(Default)]
 pub(super) struct Memory {
-    /// Of the running attempt, once something inside it has needed one.
+    /// The running attempt's record, created when a request or an inner call first needs it.
     pub(super) record: Option<Arc<Record>>,
-    /// Those that have failed.
+    /// How many attempts have failed.
     pub(super) attempts: u32,
     pub(super) maybe_processed: bool,
     /// Whether a request's failure ended the attempt before the wait.

@@ -11,7 +11,8 @@ use crate::plan::Role;
 use crate::sync::lock;
 use crate::telemetry::Outcome;
 
-/// Shared, since a request may be dropped or polled on after its attempt has ended.
+/// An attempt's entries. Kept in an `Arc`, since a request may be polled or dropped after its
+/// attempt has ended.
 #[derive(Default)]
 pub(crate) struct Record(Mutex<Entries>);
 
@@ -32,7 +33,7 @@ pub(crate) struct Entries {
     pub(crate) is_counted: bool,
     /// The attempt ran out of time.
     pub(crate) is_timed_out: bool,
-    /// A write's error that came to light when the error around it was dropped.
+    /// The error of a write, found by dropping the user's error; see `find_hidden_write`.
     pub(super) hidden_write: Option<KsefApiError>,
 }
 
@@ -43,8 +44,8 @@ impl Record {
 }
 
 impl Entries {
-    /// Whether running the body again would repeat something, the asker's own request aside. An
-    /// inner call that is waiting counts as running.
+    /// Whether running the body again would repeat other work. `own_running` leaves out the request
+    /// that asks. An inner call that is waiting counts as running.
     pub(crate) fn shows_progress(&self, own_running: u32) -> bool {
         let Counts { worked, writes, running, .. } = self.counts;
         worked > 0 || writes > 0 || running > own_running || self.clock.has_waiters()
@@ -71,7 +72,8 @@ impl Scopes<'_> {
             if scope.plan.role.is_annotated() && entries.shows_progress(0) {
                 entries.gave_up.get_or_insert(Outcome::Exhausted);
             }
-            // Every other kind of attempt passes this on when it ends.
+            // A shared run never settles, so tell its caller too. Any other attempt passes the
+            // failure on when it ends.
             if scope.plan.role != Role::SharedRun {
                 break;
             }

@@ -76,8 +76,8 @@ impl<'a> Scopes<'a> {
         iter::successors(self.0, |scope| scope.parent)
     }
 
-    /// Those whose timing applies here. What a middleware or a token source sends while it serves
-    /// another request is a matter of its own.
+    /// The attempts whose timing and limiters apply here. The list stops at an enclosing request or
+    /// token fetch: what a middleware or a token source sends is independent of the caller.
     pub(crate) fn governing(&self) -> impl Iterator<Item = &'a Scope<'a>> + use<'a> {
         self.all().take_while(|scope| {
             !scope.plan.role.is_request() && scope.plan.role != Role::TokenFetch
@@ -92,14 +92,15 @@ impl<'a> Scopes<'a> {
 /// The deadline of the attempts around the running code.
 pub(crate) fn deadline() -> Option<Instant> {
     with(|scopes| {
-        // The other callers of a shared run may have more time than this one.
+        // A shared run does not inherit its runner's deadline: other callers may have more time.
         let mut bounding = scopes.all().take_while(|scope| scope.plan.role != Role::SharedRun);
         bounding.find_map(|scope| scope.controls)?.deadline()
     })
 }
 
 impl Scope<'_> {
-    /// Made on first use, so that an attempt with nothing to record allocates nothing.
+    /// The attempt's record. Made on first use, so that an attempt with nothing to record allocates
+    /// nothing.
     pub(crate) fn record(&self) -> Arc<Record> {
         self.remember(|memory| memory.record.get_or_insert_default().clone())
     }
@@ -121,7 +122,7 @@ impl Scope<'_> {
         self.controls?.gates()
     }
 
-    /// The attempts of this call that have failed.
+    /// How many attempts of this call have failed.
     pub(crate) fn earlier_attempts(&self) -> u32 {
         self.remember(|memory| memory.attempts)
     }

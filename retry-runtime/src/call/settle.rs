@@ -233,7 +233,7 @@ impl Settling<'_> {
         }
         let reveals_write = failure.from_write && !is_vouched;
         let is_in_doubt = failure.from_write || failure.delivery == Delivery::Unknown;
-        // A request has told the enclosing attempts already.
+        // A request's own `Mark` has already recorded this in the enclosing attempts.
         if is_in_doubt && !self.plan.role.is_request() {
             Mark::new(Counts::in_doubt(reveals_write));
         }
@@ -247,7 +247,7 @@ impl Settling<'_> {
         let inside = record(self.memory).map(|record| record.lock());
         let (has_blocked, is_counted) =
             inside.map_or((false, false), |it| (it.has_blocked, it.is_counted));
-        // The error knows best, where it can be seen.
+        // Prefer the error's own flag: the record's may come from another failure in this attempt.
         let has_blocked =
             failure.origin.as_ref().map_or(has_blocked, |it| it.has(Flag::HasBlocked));
         if let Some(innermost) = controls.gates().and_then(|gates| gates.limiters().next())
@@ -306,7 +306,7 @@ impl Settling<'_> {
 /// Drops a failed result, and gives the write's error that was inside it, if one was.
 ///
 /// Generic code cannot search a user's error type for the error of a write that ran in another
-/// task. But such an error reports its own drop.
+/// task. But that error's `Drop` records it in a `Role::Discard` scope, so this drops it in one.
 fn find_hidden_write<R>(result: R) -> Option<KsefApiError> {
     static PLAN: Plan = Plan::new(Role::Discard, "discard", RetryPolicy::ONCE);
     let mut memory = Lazy::default();

@@ -17,7 +17,7 @@ static PLAN: Plan = Plan::new(Role::SharedRun, "coalescer", RetryPolicy::ONCE);
 #[derive(Default)]
 pub(crate) struct SharedRun {
     record: Arc<Record>,
-    /// The breakers that count its failure, each through one caller.
+    /// The ids of the breakers that have counted the run's failure, so that each counts it once.
     breakers: Mutex<Vec<usize>>,
 }
 

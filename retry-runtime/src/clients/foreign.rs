@@ -15,11 +15,11 @@ pub(crate) fn search(error: &(dyn Error + 'static)) -> Option<Failure> {
     search_below(&"", error)
 }
 
-/// The same for the source of an error that cannot be downcast, and whose text is `outer`.
+/// Like `search`, for the source of an error that cannot be downcast. `outer` is that error's text.
 pub(crate) fn search_below(outer: &dyn Display, error: &(dyn Error + 'static)) -> Option<Failure> {
     chain(error).enumerate().find_map(|(depth, link)| {
         let own = link.downcast_ref::<Cause>().map(Failure::from);
-        // hyper's client, whose error type is not known here.
+        // hyper-util is not a dependency, so its connect error is recognised by its text.
         let connecting =
             || (link.to_string() == "client error (Connect)").then(|| connect_failure(link));
         own.or_else(|| super::meaning_of(link)).or_else(connecting).or_else(|| {
@@ -108,7 +108,7 @@ pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
     Clean(&root.to_string()).to_string()
 }
 
-/// Our error in place of `error`, which means `failure`.
+/// Converts `error`, whose meaning is `failure`, to a `KsefApiError`.
 pub(crate) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefApiError {
     if let Some(own) = &failure.origin {
         return KsefApiError::copy_of(own);
@@ -119,7 +119,7 @@ pub(crate) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefA
     if !failure.from_write {
         return converted;
     }
-    // The attempt must know even if the body goes on and fails with another error.
+    // Record the write in the attempt, in case the body goes on and fails with another error.
     Mark::new(Counts::in_doubt(true));
     from_write(converted)
 }

@@ -109,7 +109,7 @@ impl From<Error> for KsefApiError {
     }
 }
 
-/// So that a function that returns this error can have a timeout or a limiter.
+/// Lets a function that returns reqwest-middleware's error have a timeout or a limiter.
 impl From<KsefApiError> for Error {
     fn from(error: KsefApiError) -> Self {
         Self::middleware(error)

@@ -5,10 +5,13 @@ use crate::request::LONGEST_BODY;
 
 /// Sends a reqwest request so that a retrying call knows what it was and what became of it.
 ///
+/// It has no settings and no timeout of its own, so the request is retried only inside an annotated
+/// function or `with_http_retry`. Once that call has made progress, a request that fails is retried
+/// alone, so that a loop goes on from where it was.
+///
 /// GET, HEAD, OPTIONS, KSeF's queries, logins and session closes, and the upload of a batch part
-/// are safe to repeat. Any other request is a write, which is never sent again once it may have
-/// reached the server. Inside a call that has made progress, a request that fails is retried by
-/// itself, so that a loop goes on from where it was.
+/// are safe to repeat. Any other request is a write. Once a write may have reached the server it is
+/// not sent again, unless the call has `idempotent = true`.
 ///
 /// ```
 /// use retry_runtime::{KsefApiError, SendKsef, ksef_retry};

@@ -1,7 +1,7 @@
 //! The inside of a `KsefApiError`.
 //!
-//! It is also the error's `source()`. `#[error(transparent)]` hides an error from a search of the
-//! chain, but not that error's source, so the search can always find this.
+//! `Cause` is also the error's `source()`. `#[error(transparent)]` hides an error from a search of
+//! the chain, but not that error's source, so a search always finds the `Cause`.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -50,17 +50,17 @@ pub(crate) struct Verdict {
     pub(crate) rate_limited: bool,
 }
 
-/// What has to travel with an error, since it may cross into another task.
+/// State that is kept in the error and not in a record, since the error may move to another task.
 #[derive(Clone, Copy)]
 pub(crate) enum Flag {
     MaybeProcessed = 1,
-    /// It comes from a write that may have taken effect, and no call has vouched for that.
+    /// The error comes from a write that may have taken effect, and no call has vouched for it.
     FromWrite = 2,
     /// A call retried it and gave up.
     GivenUp = 4,
-    /// It is a 429 and has blocked a limiter.
+    /// The error is a 429 that has already blocked a limiter, or must not block one.
     HasBlocked = 8,
-    /// It is a copy of a failure that has had its chance to count against a breaker.
+    /// The error is a copy of a failure that breakers have already seen, so none counts it again.
     IsCounted = 16,
 }
 
@@ -121,7 +121,7 @@ impl Error for Cause {}
 pub(crate) fn chain<'a>(
     error: &'a (dyn Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // Far beyond any real chain; it ends one that loops.
+    // Far beyond any real chain. The bound stops a chain that loops.
     const DEEPEST: usize = 100;
     iter::successors(Some(error), |&error| {
         // The `source()` of an `io::Error` skips the error that it wraps.

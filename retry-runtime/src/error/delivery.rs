@@ -1,9 +1,9 @@
 /// What an error says about whether its request reached the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Delivery {
-    /// This library did not let it go: a limiter, a breaker, or the end of the call.
+    /// The library held the request back: a limiter, a breaker, or the end of the call.
     HeldBack,
-    /// It never left this machine.
+    /// The request never left this machine.
     NotSent,
     /// The server turned it down.
     Refused,

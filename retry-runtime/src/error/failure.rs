@@ -122,7 +122,7 @@ impl Failure {
         }
     }
 
-    /// This verdict of the user's, with what the library knows of the same error.
+    /// Fills in the user's verdict with what the library knows of the same error.
     pub(crate) fn informed_by(mut self, known: Option<Self>) -> Self {
         if let Some(known) = known {
             self.kind = self.kind.or(known.kind);

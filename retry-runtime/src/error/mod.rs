@@ -149,8 +149,8 @@ impl KsefApiError {
         self.0.has(Flag::MaybeProcessed)
     }
 
-    /// The response behind the error, for decoding it yourself. Of a body that is cut short or
-    /// longer than 1 MiB, it has nothing.
+    /// The response behind the error, for decoding it yourself. Its body is empty if an error
+    /// response's was cut short or longer than 1 MiB.
     #[cfg(feature = "http")]
     #[must_use]
     pub fn response(&self) -> Option<&KsefResponse> {

@@ -12,7 +12,7 @@ pub struct KsefResponse {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
-    /// Whether it answers a write, which an error in decoding it must then say.
+    /// Whether this answers a write. If so, an error in decoding it must not cause a retry.
     pub(crate) wrote: bool,
 }
 

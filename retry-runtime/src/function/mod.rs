@@ -63,7 +63,7 @@ pin_project! {
     /// The future of [`with_http_retry`]. Set its options before you await it.
     #[must_use = "futures do nothing unless awaited"]
     pub struct WithHttpRetry<F, Fut, K = Unset, H = Unset, C = Pending<()>, I = Unset> {
-        // First, so that it is dropped before its slot is released.
+        // Declared first, so that the attempt is dropped before `call` releases its slot.
         #[pin]
         attempt: Option<Fut>,
         #[pin]
@@ -131,7 +131,9 @@ where
         replace!(self, cancel: cancel, classify on_retry into_error)
     }
 
-    /// Judges errors with this function instead of [`Classify`](crate::Classify).
+    /// Judges errors with this function instead of [`Classify`](crate::Classify). It sees only the
+    /// errors that the operation returns, not those of requests retried in place. It cannot repeat
+    /// a write that went through an adapter or `send_ksef()`.
     pub fn classify<K2>(self, classify: K2) -> WithHttpRetry<F, Fut, Classifying<K2, E>, H, C, I>
     where
         K2: Fn(&E) -> Failure,
@@ -140,7 +142,8 @@ where
         replace!(self, classify: Classifying::informed(classify), cancel on_retry into_error)
     }
 
-    /// Calls this function before each wait.
+    /// Calls this function before the wait for each new run of the operation. It is not called for
+    /// a request that is retried in place.
     pub fn on_retry<H2>(self, on_retry: H2) -> WithHttpRetry<F, Fut, K, Observing<H2, E>, C, I>
     where
         H2: FnMut(&E, &Retry),

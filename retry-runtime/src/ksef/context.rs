@@ -24,7 +24,7 @@ pub(super) struct Budget {
 
 struct State {
     share: f64,
-    /// Only those that differ from the defaults.
+    /// Only the quotas that differ from the defaults.
     quotas: BTreeMap<Group, Quota>,
     limiters: BTreeMap<Key, Limiter>,
 }

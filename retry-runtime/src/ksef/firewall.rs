@@ -7,8 +7,8 @@ use crate::json::text;
 
 const SCRIPT: &str = "/_Incapsula_Resource";
 
-/// Whether an HTML page has the firewall's script. It adds that to any page that it passes on, a
-/// gateway's 502 included, so this proves a block only with a 2xx or a 403.
+/// Whether an HTML page has the firewall's script. The firewall adds it to every page that it
+/// passes on, a gateway's 502 included, so it proves a block only with a 2xx or a 403.
 pub(crate) fn has_script(page: &[u8]) -> bool {
     String::from_utf8_lossy(page).contains(SCRIPT)
 }

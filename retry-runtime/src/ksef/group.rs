@@ -35,7 +35,7 @@ macro_rules! groups {
     };
 }
 
-// Requests per second, minute and hour, as of API 2.7.2; -1 is no limit.
+// Requests per second, minute and hour, as of API 2.7.2. A negative number means no limit.
 groups! {
     /// Opening an online session.
     OnlineSession "onlineSession" [10, 30, 120]

@@ -111,8 +111,8 @@ impl KsefLimiters {
 
     /// Waits, for up to 5 s, until the store has been told of every ended request and every block.
     ///
-    /// With Redis that happens in the background, so call it before a job exits. Limits on disk
-    /// do not need it.
+    /// Call it before a job exits. Redis is always told in the background. On disk, a background
+    /// thread writes these only when another process held the folder's lock.
     pub async fn flush(&self) {
         if let Some(stores) = &self.stores {
             _ = timeout(LONGEST_FLUSH, stores.in_flight().all_done()).await;

@@ -6,8 +6,9 @@ use crate::limiter::Quota;
 /// New limits for some groups, to give to [`ContextLimiters::update`](crate::ContextLimiters::update).
 ///
 /// With the `http` feature it deserializes from the answer of `GET /rate-limits`, skipping groups
-/// that this version does not know. A window that a group leaves out keeps its default limit.
-/// A limit that is not a whole number is an error, and so is an answer with no known group.
+/// that this version does not know. Any negative number lifts a limit, and a window that a group
+/// leaves out keeps its default. A limit that is not a whole number is an error, and so is an
+/// answer with no known group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RateLimits(pub(super) BTreeMap<Group, Quota>);
 

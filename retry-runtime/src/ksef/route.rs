@@ -15,7 +15,7 @@ pub(crate) struct Route {
     pub(crate) template: &'static str,
     pub(super) group: Group,
     pub(crate) is_write: bool,
-    /// From the last to the first. That of a parameter is empty.
+    /// The template's segments, last first. A parameter's segment is empty.
     segments: [&'static str; DEEPEST],
     depth: usize,
     /// The lengths of `segments`, a byte each, and a mask for the literal ones. One comparison
@@ -116,13 +116,14 @@ impl Route {
         (self.literals.count_ones(), self.depth)
     }
 
-    /// It is part of logging in, or public. It takes no access token, and is never progress that
-    /// a retry must keep.
+    /// Whether the route is public or part of logging in. Such a request takes no access token, and
+    /// its success does not count as progress of the attempt.
     pub(crate) fn is_anonymous(&self) -> bool {
         self.group == Group::Anonymous
     }
 
-    /// It works once for each login, so after a failure the login has to start over.
+    /// Whether this is the token redeem. It works once for each login, so after a failure the login
+    /// has to start over.
     pub(crate) fn is_redeem(&self) -> bool {
         self.template == "/auth/token/redeem"
     }
@@ -133,7 +134,7 @@ impl Route {
     }
 
     pub(crate) fn is_counted_by(&self, counter: Counter) -> bool {
-        // Whoever gave a call `Group::Other` meant it for that group's known routes too.
+        // The limiter of the whole `Group::Other` also counts each known route of that group.
         counter.group == self.group.name()
             && counter.route.is_none_or(|route| Some(route) == self.own_counter())
     }
@@ -154,7 +155,7 @@ pub(crate) fn has_write_at(path: &str) -> bool {
     ["POST", "DELETE"].iter().filter_map(|method| Route::find(method, path)).any(|it| it.is_write)
 }
 
-/// Whatever the case. The usual spelling is compared first, which is much faster.
+/// Compares without regard to case. The exact comparison comes first, since it is much faster.
 fn is_same(wanted: &str, found: &[u8]) -> bool {
     wanted.as_bytes() == found || wanted.as_bytes().eq_ignore_ascii_case(found)
 }

@@ -1,4 +1,4 @@
-//! One caller's way through the line.
+//! Waiting for a slot: one caller's place in a limiter's line.
 
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -57,7 +57,7 @@ impl Acquire {
         Poll::Ready(result)
     }
 
-    /// After a pending poll, the time by which this expects the next.
+    /// After a pending poll, the time by which this expects to be polled again.
     pub(crate) fn next_poll(&self) -> Instant {
         // A store answers, or is given up on, well within a second.
         let soon = Instant::now() + Duration::from_secs(1);
@@ -112,8 +112,8 @@ impl Place {
                 self.is_announced = true;
                 events::long_wait(name, soonest - self.since);
             }
-            // Behind others, the alarm is only a backstop. It backs off, since blocks can make
-            // one estimate after another come too early.
+            // A waiter that is not first is normally woken by the one ahead, so its alarm is only a
+            // fallback. The alarm backs off, since new blocks can make each estimate too early.
             if check > soonest {
                 check += now - self.since;
             }

@@ -1,7 +1,7 @@
 //! The slots that a limiter has asked of its store.
 //!
-//! They are asked for side by side, or a round trip would limit the rate. A lease goes to whoever is
-//! first in line when it comes, which keeps the order.
+//! Several are asked for at once, or the round trip to the store would limit the rate. A granted
+//! lease goes to whoever is then first in line, which keeps the order.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(super) struct Leases {
     hold: Option<Hold>,
 }
 
-/// Word from the store that other processes hold the slots.
+/// The store's answer that no slot is free before `until`.
 #[derive(Clone, Copy)]
 struct Hold {
     until: Instant,

@@ -73,8 +73,8 @@ impl Limiter {
 
     /// Waits for a slot. Hold the permit until the request has ended.
     ///
-    /// A waiter that is dropped costs nothing. Under a limit of 0 this waits for
-    /// [`update`](Self::update), where a call with `limit = ...` fails at once.
+    /// A waiter that is dropped uses no slot. Under a limit of 0 this waits until
+    /// [`update`](Self::update) raises it, whereas a call with `limit = ...` fails at once.
     pub async fn acquire(&self) -> Permit {
         let mut acquire = Acquire::default();
         poll_fn(|cx| match ready!(acquire.poll(self, WaitLimit::None, None, cx)) {
@@ -202,7 +202,8 @@ impl Permit {
 }
 
 impl Drop for Permit {
-    // Wakes nobody: waiters plan as if running attempts had ended, so none is planning too late.
+    // No waiter needs waking: each sets its alarm as if running attempts ended at once, so an end
+    // never makes its turn earlier.
     fn drop(&mut self) {
         let now = Instant::now();
         let mut queue = self.limiter.queue();

@@ -21,8 +21,8 @@ const GRACE_PER_WAITER: Duration = Duration::from_micros(5);
 /// A store answers within this, or is given up on.
 const STORE_TIME: Duration = Duration::from_millis(500);
 
-/// Looking for waiters to refuse takes a step for each. These allow so many steps for each waiter
-/// that joins or leaves and for each block, so that many blocks on a long line stay affordable.
+/// A budget for `reckon`, which takes one step for each waiter. Each join, leave and block adds
+/// this many steps, so that many blocks on a long line do not take quadratic time.
 const STEPS_PER_MOVE: usize = 4;
 const STEPS_PER_BLOCK: usize = 256;
 
@@ -31,9 +31,9 @@ pub(super) type Ticket = u64;
 /// How long a waiter will wait.
 #[derive(Clone, Copy)]
 pub(crate) enum WaitLimit {
-    /// A call by hand, which has no way to fail.
+    /// No limit. For `Limiter::acquire`, which cannot fail.
     None,
-    /// As long as its turn can come, before the deadline if there is one.
+    /// Refuse the waiter if a limit is 0, or if its turn would not come before the deadline.
     Deadline(Option<Instant>),
 }
 
@@ -249,7 +249,7 @@ impl Queue {
     /// When the first in line will count as no longer polled.
     pub(super) fn first_is_late_at(&self) -> Option<Instant> {
         let waiters = u32::try_from(self.waiters.len()).unwrap_or(u32::MAX);
-        // In whole seconds, so that the usual line has exactly one.
+        // Rounded down to whole seconds, so that a line of usual length gets exactly `GRACE`.
         let extra = Duration::from_secs((GRACE_PER_WAITER * waiters).as_secs());
         Some(self.first_due? + GRACE + extra)
     }
@@ -258,8 +258,8 @@ impl Queue {
     pub(super) fn advance(&mut self, now: Instant) {
         self.slots.advance(now);
         if self.first_is_late_at().is_some_and(|late| late <= now) {
-            // A paused stream holds many. So all are called, and those that answer get their
-            // places back.
+            // A paused stream may hold many waiters. So empty the line and wake them all: those
+            // that are still polled get their places back in `check`.
             self.first_due = None;
             for waiter in mem::take(&mut self.waiters).into_values() {
                 waiter.waker.wake();
@@ -283,7 +283,8 @@ impl Queue {
         }
     }
 
-    /// A waiter that this leaves out is refused when it comes first, or cut off by its deadline.
+    /// Runs `reckon` if the budget of steps allows. If not, a waiter that cannot be served in time
+    /// is refused when it comes first, or cut off by its deadline.
     fn reckon_if_affordable(&mut self, now: Instant) {
         self.steps_allowed = self.steps_allowed.saturating_add(STEPS_PER_BLOCK);
         match self.steps_allowed.checked_sub(self.waiters.len()) {

@@ -65,7 +65,7 @@ impl Quota {
         })
     }
 
-    /// This much of each limit, rounded down, but never from something to nothing.
+    /// Each limit times `share`, rounded down. A limit above 0 stays at least 1.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
     pub(crate) fn scaled(mut self, share: f64) -> Self {
         for Window { limit, .. } in self.windows.iter_mut().filter(|window| window.limit > 0) {

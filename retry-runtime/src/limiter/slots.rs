@@ -22,9 +22,9 @@ pub(super) struct Slots {
     /// once it has ended. The first is never `None`.
     started: VecDeque<Option<Instant>>,
     first_id: SlotId,
-    /// How many of those are running.
+    /// How many entries of `started` are still running.
     running: usize,
-    /// Oldest first.
+    /// When each ended attempt ended, oldest first.
     ended: VecDeque<Instant>,
 }
 

@@ -1,7 +1,7 @@
 //! The task that keeps a line moving when its first waiter is no longer polled.
 //!
-//! Any waiter could be the only one that is still polled, and waking them all to look would cost
-//! the square of their number. So one task looks for them, for as long as there is a line.
+//! Any waiter could be the only one that is still polled, and having each check on the first would
+//! take quadratic time. So one task checks, for as long as there is a line.
 
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
@@ -55,7 +55,7 @@ impl Future for Task {
 }
 
 impl Drop for Task {
-    /// If its runtime goes first, the next waiter starts another.
+    /// If the task's runtime shuts down, let the next waiter start another watchdog.
     fn drop(&mut self) {
         if let Some(limiter) = self.limiter.upgrade().filter(|_| !self.has_ended) {
             Limiter(limiter).queue().watchdog = None;

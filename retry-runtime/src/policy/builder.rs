@@ -72,7 +72,7 @@ impl RetryPolicyBuilder {
         self
     }
 
-    /// The longest wait on a `Retry-After`. The default is 30,000. A call with a limiter waits in
+    /// The longest wait on a `Retry-After`. The default is 30,000. A call with `limit` waits in
     /// full instead.
     pub const fn max_retry_after_ms(mut self, ms: u64) -> Self {
         self.max_retry_after_ms = ms;

@@ -1,6 +1,6 @@
 use std::fmt;
 
-/// A setting of a policy, as the attribute names it to ask whether it is to blame.
+/// A setting of a policy. Generated code names one to find which option an error should underline.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
@@ -37,7 +37,7 @@ impl PolicyError {
     }
 }
 
-/// What the attribute's constant learns of its settings.
+/// The result of checking the attribute's settings at compile time.
 #[doc(hidden)]
 pub struct Verdict(pub(super) Result<(), PolicyError>);
 

@@ -77,7 +77,8 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         let lead = || async {
             follower = None;
             let result = run.run(work).await;
-            // Before the others hear of it, so that the runner's breaker is the one that counts it.
+            // Shared before the followers get the result, so that a breaker that they have in
+            // common counts the failure through the runner.
             result.inspect_err(|_| run.share_failure())
         };
         let result = result.get_or_init(lead).await;

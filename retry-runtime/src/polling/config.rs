@@ -42,7 +42,7 @@ impl Serialize for PollPolicy {
     }
 }
 
-/// Each name is kept once, however often the file is read again.
+/// Leaks each distinct name once, however often the configuration is read.
 fn keep_for_ever(name: String) -> &'static str {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let mut names = lock(&NAMES);

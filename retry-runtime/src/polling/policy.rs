@@ -20,7 +20,7 @@ use crate::telemetry::Name;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PollPolicy {
-    /// An interval is a backoff.
+    /// The intervals, which grow as a retry's backoff does.
     pub(super) backoff: RetryPolicy,
     deadline: Duration,
     pub(super) name: Option<&'static str>,
@@ -107,7 +107,8 @@ impl PollPolicyBuilder {
         PollPolicy { backoff: self.backoff().build_unchecked(), deadline, name: self.name }
     }
 
-    /// With a single attempt, no rule ties the deadline to it.
+    /// The intervals as a retry policy. `max_attempts(1)` turns off the rule that the deadline must
+    /// outlast the first wait.
     const fn backoff(self) -> RetryPolicyBuilder {
         let max = match self.max_interval_ms {
             Some(max) => max,

@@ -77,7 +77,7 @@ where
 }
 
 fn write_history(failure: &Failure, checks: u32, maybe_processed: bool) {
-    // After one check, the count of a call inside that check stands.
+    // After a single check, keep the attempt count of the call inside that check.
     if let Some(origin) = failure.origin.as_ref().filter(|_| checks > 1) {
         origin.set_attempts(checks);
     }

@@ -156,7 +156,8 @@ async fn unless_it_panics<F: Future>(future: F) -> Option<F::Output> {
     .await
 }
 
-/// A gauge stands still unless it is set, and data grows old while the loop hangs, waits or rests.
+/// Sets the age gauge every second, since the value also ages while the loop hangs, waits or is
+/// paused.
 async fn keep_age_true<T, E>(readings: watch::Receiver<Reading<T, E>>) {
     loop {
         sleep(Duration::from_secs(1)).await;

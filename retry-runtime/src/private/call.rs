@@ -23,8 +23,8 @@ pub fn controlled(plan: &'static Plan) -> Call<&'static Plan, Controls> {
     Call::new(plan, Controls::default())
 }
 
-/// Nothing can cancel its waits, so the loop awaits them apart from the attempts. That leaves an
-/// attempt as cheap to poll as its body.
+/// Without controls nothing can interrupt a wait, so the loop awaits waits and attempts separately.
+/// An attempt is then as cheap to poll as its body.
 impl Call<&'static Plan, NoControls> {
     #[inline]
     pub fn attempt<F>(&mut self, body: F) -> PlainAttempt<'_, F, Undeclared> {

@@ -31,7 +31,7 @@ pub fn never<T>() -> T {
     unreachable!()
 }
 
-/// The same, for a value of this one's type.
+/// Like `never`, with the type taken from the argument.
 pub fn never_like<T>(_: &T) -> T {
     unreachable!()
 }
@@ -40,7 +40,7 @@ pub const fn codes(codes: &'static [u32]) -> Cow<'static, [u32]> {
     Cow::Borrowed(codes)
 }
 
-// These two take the whole return type, so that an error underlines that.
+// `classify` and `convert` take the whole return type, so that a compile error underlines it.
 
 /// The default `classify`.
 #[inline]

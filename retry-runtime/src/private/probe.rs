@@ -70,8 +70,8 @@ pub fn probe_carried<T>(_: &T) -> IfUniqueBorrow<T> {
     IfUniqueBorrow(PhantomData)
 }
 
-/// What generated code's own method returns. It has the name of a method that the body calls, and
-/// is placed where lookup reaches it only if the real one takes `self` in the other way.
+/// The return type of a probe method. Generated code gives the probe the name of a method that the
+/// body calls. Which of the two method lookup picks shows how the real one takes `self`.
 pub struct Fallback;
 
 /// Clippy wants this of whatever a method named `iter` returns.

@@ -1,4 +1,5 @@
-/// The body uses the argument itself, and this puts it back before the next attempt:
+/// A spare copy of an argument. The body uses the argument itself, and generated code restores it
+/// before the next attempt:
 ///
 /// ```text
 /// match spare.fresh() { Some(fresh) => arg = fresh, None => spare.keep() }

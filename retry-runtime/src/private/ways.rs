@@ -14,7 +14,7 @@ pub struct Copied;
 pub struct Cloned;
 #[derive(Clone, Copy)]
 pub struct Reborrowed;
-/// It cannot be copied, so every attempt borrows it.
+/// The argument cannot be copied, so every attempt borrows it.
 #[derive(Clone, Copy)]
 pub struct Lent;
 /// A reader, an iterator or a stream that cannot be cloned.
@@ -53,8 +53,9 @@ ways! {
     OneShot, else OneShot: CloneToMove CloneToChange;
 }
 
-// These say what the body does with an argument, and fail to compile where that would lose data.
-// Their bounds are on the way: on the argument's type, the compiler would advise the user to add them.
+// Generated code calls these to state what the body does with an argument. They fail to compile
+// where a retry would lose data. The bounds are on `W`, since for a bound on `T` the compiler would
+// advise the user to implement these hidden traits.
 
 pub fn used<T, W: Reusable<T>>(_: &T, _: W) {}
 
@@ -115,7 +116,8 @@ impl Reborrowed {
     }
 }
 
-// A check beside each call of these has failed, and one error is enough.
+// These ways cannot give an owned value. `moved`, `changed` or `used` has already reported that, so
+// `own` exists only to prevent a second error.
 macro_rules! refused {
     ($($way:ident)*) => {$(
         impl $way {
@@ -128,7 +130,8 @@ macro_rules! refused {
 refused!(Lent OneShot);
 
 impl Cloned {
-    /// A value on which to look up a method. Only here does it matter whether that consumes it.
+    /// A value on which to look up a method, to see whether it takes `self` by value. Only a
+    /// `Cloned` argument needs that, since only its spare copy has a cost.
     pub fn specimen<T>(self, _: &T) -> T {
         never()
     }

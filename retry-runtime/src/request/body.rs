@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use super::timer::Timer;
 use crate::error::KsefApiError;
 
-/// As a `Body`, it gives all that the original would have given.
+/// A body and what has been read of it. As a `Body`, it gives all that the original would have.
 pub(crate) struct ReadAhead<B: Body> {
     read: Read,
     rest: Rest<B>,

@@ -1,4 +1,4 @@
-//! A request as a call of the one driver, and its dealings with the calls around it.
+//! Runs a request as a `Call` of its own, and reports what it does to the enclosing calls.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -26,7 +26,7 @@ pub(super) struct Flight {
     safety: Safety,
     is_redeem: bool,
     is_always_in_place: bool,
-    /// It has a breaker that no enclosing call has.
+    /// The request has a breaker that no enclosing call has.
     has_own_breaker: bool,
     /// The attempt under whose timing it has been retried in place.
     retried_in: Option<Arc<Record>>,
@@ -64,7 +64,8 @@ impl Flight {
         poll_fn(|cx| self.call.poll_admission(cx)).await
     }
 
-    /// Gives up the slot, and waits for something that may need it. Only the deadline runs.
+    /// Gives the slots back and waits for `other`, a token fetch that may need them. The deadline
+    /// applies during the wait, but attempt timeouts are paused.
     pub(super) async fn step_aside<T>(&mut self, other: impl Future<Output = T>) -> Ending<T> {
         const TICK: Duration = Duration::from_secs(60);
         self.call.controls.turn_back();
@@ -96,11 +97,12 @@ impl Flight {
         })
     }
 
-    /// Marks the request as sent, first, so that the mark stands if it is dropped. Gives what to
-    /// pass to `answered` and `landed`.
+    /// Marks the request as sent before it goes out, so that the mark stands if the future is
+    /// dropped. Gives the earlier counts, to pass to `answered` and `landed`.
     pub(super) fn take_off(&mut self) -> Counts {
         let mut before = self.mark.counts();
-        // Two tell the attempt to leave the timeout to the request, as it does from the second on.
+        // From the second send on, an attempt leaves its timeout to the request's timer. A request
+        // that is always retried in place needs that at once, so its first send counts twice.
         before.sends += 1 + u32::from(self.is_always_in_place && before.sends == 0);
         let doubt = Counts::in_doubt(self.safety == Safety::Write);
         self.mark.join();
@@ -140,7 +142,7 @@ impl Flight {
         self.call.settling().succeeded();
     }
 
-    /// Ends a sending that does not count as an attempt.
+    /// Ends a sending without counting it as an attempt, as after a 401 that renews the token.
     pub(super) fn start_over(&mut self) {
         self.call.controls.leave(Some(false));
     }
@@ -165,7 +167,7 @@ impl Flight {
                 None
             }
             Retrier::Nobody => {
-                // For the length of a block without `Retry-After`.
+                // The policy only decides how long a 429 without `Retry-After` blocks the limiter.
                 self.call.plan.policy =
                     scopes.innermost_call().map_or(RetryPolicy::ONCE, |it| it.plan.policy);
                 if self.retry(&failure, false) != Err(Outcome::Permanent) {
@@ -228,7 +230,8 @@ impl Flight {
         self.call.plan = Plan {
             role: Role::Request,
             policy: if is_paced { call.plan.policy.uncapped() } else { call.plan.policy },
-            // That call would retry, so it vouches for this if it is a write.
+            // A write gets here only if that call would retry it, which means it has vouched for
+            // it.
             idempotent: failure.from_write.then_some(true),
             ..call.plan.clone()
         };
@@ -268,7 +271,8 @@ impl Flight {
     fn give_up(&mut self, scopes: &Scopes<'_>, failure: &Failure, outcome: Outcome) {
         if let Some(attempt) = &self.retried_in {
             attempt.lock().gave_up.get_or_insert(outcome);
-            // A limiter that the request did not need has no part in its 429.
+            // The request has blocked its own limiters. Keep its 429 from blocking an enclosing
+            // call's limiter, which does not count this request.
             failure.raise(Flag::HasBlocked);
             scopes.note_blocked();
         }

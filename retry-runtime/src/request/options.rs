@@ -13,9 +13,9 @@ pub(crate) const LONGEST_BODY: usize = 256 << 20;
 
 pub(crate) struct Options<'a> {
     pub(crate) reading: Reading,
-    /// With an adapter, the plan for when no call encloses the request.
+    /// The adapter's plan, used when no call encloses the request. `None` for `send_ksef()`.
     pub(crate) plan: Option<Plan>,
-    /// With the adapter's limiters and breaker.
+    /// Holds the adapter's limiters and breaker.
     pub(crate) controls: Controls,
     pub(crate) tokens: Option<&'a dyn Tokens>,
     pub(crate) hooks: Option<&'a dyn Hooks>,

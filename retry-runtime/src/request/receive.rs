@@ -16,7 +16,8 @@ use super::transport::Transport;
 use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
 use crate::ksef::firewall;
 
-/// A stalled explanation must not turn a 429 into a timeout, and lose its `Retry-After`.
+/// How long to wait for an error's body. A stalled body must not turn a 429 into a timeout, which
+/// would lose its `Retry-After`.
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Outside KSeF's routes, a longer body streams through a middleware or a layer.
 const LONGEST_READ_AHEAD: u64 = 16 << 20;
@@ -77,7 +78,7 @@ impl<B: Body + Unpin> Received<B> {
         let (status, headers) = (self.head.status, &self.head.headers);
         timer.heard();
         if !status.is_success() {
-            // The status stands even if its explanation is lost.
+            // If the body is lost or late, the status and headers alone decide.
             let fill = poll_fn(|cx| self.body.poll_fill(LONGEST_ERROR_BODY, timer, cx));
             _ = Box::pin(timeout(ERROR_BODY_TIMEOUT, fill)).await;
             let body = self.body.whole().unwrap_or_default();

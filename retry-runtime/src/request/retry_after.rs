@@ -16,7 +16,7 @@ const OTHER_HEADERS: [(&str, f64); 5] = [
 const YEAR: f64 = 365.0 * 24.0 * 60.0 * 60.0;
 
 pub(super) fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
-    // Servers send the others with every response, so they ask for a wait only in a 429.
+    // Servers send `OTHER_HEADERS` with every response, so they ask for a wait only in a 429.
     let others = OTHER_HEADERS.into_iter().filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
     let mut names = [(RETRY_AFTER.as_str(), 1.0)].into_iter().chain(others);
     names.find_map(|(name, per_second)| longest(headers, name, per_second))

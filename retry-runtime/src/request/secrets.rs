@@ -19,7 +19,7 @@ const SHORTEST_PASSWORD: usize = 4;
 #[derive(Default)]
 pub(crate) struct Secrets {
     known: Vec<String>,
-    /// The request got headers further on that cannot be read from here.
+    /// The client or a later layer may add headers that cannot be read from here.
     pub(crate) has_unknown: bool,
 }
 
@@ -67,11 +67,12 @@ impl Secrets {
 
     fn add(&mut self, secrets: impl IntoIterator<Item: Into<String>>) {
         self.known.extend(secrets.into_iter().map(Into::into));
-        // One may be a part of another.
+        // Longest first, since one secret may contain another.
         self.known.sort_by_key(|secret| Reverse(secret.len()));
     }
 
-    /// For text in which a credential is likely, so that what looks like one is taken for one.
+    /// Masks the known secrets and, if there may be unknown ones, any word that looks like a
+    /// secret. Use it for text that is likely to quote a credential.
     pub(super) fn remove_from(&self, text: &mut String) {
         self.remove_known(text);
         if self.has_unknown {

@@ -75,7 +75,7 @@ struct Sender<'a> {
     timer: Timer,
     target: Target,
     reading: Reading,
-    /// Without an adapter or a call, nothing could send it again.
+    /// False without an adapter or a call: nothing could retry the request, so it is not copied.
     may_repeat: bool,
     tokens: Option<&'a dyn Tokens>,
     hooks: Option<&'a dyn Hooks>,
@@ -200,7 +200,8 @@ impl<'a> Sender<'a> {
                         flight.succeeded();
                         return (Ok(received), was_redirected);
                     }
-                    // Handed on, the firewall's page would pass for the document that was asked for.
+                    // Do not hand this response on: the caller would take the firewall's 2xx page
+                    // for the document that it asked for.
                     Ok(Some(error))
                         if error.kind() == ErrorKind::Firewall
                             && received.head.status.is_success() =>

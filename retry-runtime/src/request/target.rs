@@ -14,15 +14,16 @@ pub(crate) struct Target {
     pub(super) safety: Safety,
     pub(super) body_len: Option<u64>,
     pub(super) is_timed: bool,
-    /// Its method expects a body and it has none. Some gateways answer 411 unless it says so.
+    /// The method expects a body and there is none. Some gateways answer 411 to that unless it has
+    /// `Content-Length: 0`.
     pub(super) lacks_length: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Safety {
-    /// It changes no business data.
+    /// The request changes no business data.
     Read,
-    /// It changes something, but doing that twice does no harm.
+    /// The request changes something, but doing that twice does no harm.
     RepeatableWrite,
     Write,
 }
@@ -104,7 +105,8 @@ fn is_needed(limiter: &Limiter, scope: &Scope<'_>, head: &Head<'_>) -> bool {
             entries.first_host.get_or_insert_with(|| (address.host.into(), address.port));
         return host.eq_ignore_ascii_case(address.host) && *port == address.port;
     };
-    // On any host: the limiter shows that the call is for KSeF, if only through a gateway.
+    // Match the route on any host: a KSeF limiter shows that the call is for KSeF, perhaps through
+    // a gateway.
     match Route::find(head.method.as_str(), address.path) {
         Some(route) => route.is_counted_by(counter),
         None => {

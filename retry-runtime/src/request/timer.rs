@@ -26,11 +26,12 @@ pub(super) struct Timer {
 
 enum Limit {
     None,
-    /// With the extra time for the upload.
+    /// `LONGEST_SILENCE` without an answer, plus this extra time for the upload.
     Silence(Duration),
     Whole {
         allowed: Duration,
-        /// The attempt whose timeout this is, if that deals with a lone request by itself.
+        /// The attempt whose timeout this is. Until its second send, the attempt enforces the
+        /// timeout itself and this timer does not fire.
         attempt: Option<Arc<Record>>,
     },
 }
@@ -77,7 +78,8 @@ impl Timer {
     /// Something has come from the server.
     pub(super) fn heard(&mut self) {
         if let Limit::Silence(_) = self.limit {
-            // Set when it is next needed, since the rest is usually there already.
+            // `poll_expiry` sets a new time if needed. The rest has usually arrived already, so
+            // this saves reading the clock.
             self.due = None;
         }
     }

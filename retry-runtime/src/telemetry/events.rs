@@ -44,7 +44,7 @@ pub(crate) fn retrying(name: Name, attempt: u32, delay: Duration, failure: &Fail
 }
 
 pub(crate) fn giving_up(name: Name, attempt: u32, outcome: Outcome, failure: &Failure) {
-    // These two are the caller's everyday business, not a sign of trouble.
+    // A permanent error or a cancellation is routine for the caller, so it is not a warning.
     if matches!(outcome, Outcome::Permanent | Outcome::Cancelled) {
         failure_event!(INFO, name, attempt, failure, reason = outcome.as_str(), "giving up");
     } else {
@@ -73,7 +73,8 @@ pub(crate) fn system_warning(warning: &str) {
     event!(WARN, warning = %crate::text::Clean(warning), "the server sent X-System-Warning");
 }
 
-/// Once for each of KSeF's routes. Other URLs may not be logged, so there it is once for each name.
+/// Warns once for each of KSeF's routes. Other URLs must not be logged, so for those it warns once
+/// for each name.
 pub(crate) fn deprecated(
     name: Name,
     route: Option<(&'static str, &'static str)>,

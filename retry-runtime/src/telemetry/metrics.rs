@@ -95,7 +95,7 @@ struct Keys {
     good_attempt: Key,
     good_ending: [Key; 3],
     limiter_wait: Key,
-    /// The address of the recorder that has the operation's counters, from 0.
+    /// The address of the recorder in which this operation's counters were last started at 0.
     known_to: Cell<usize>,
 }
 

@@ -35,7 +35,7 @@ pub(crate) trait Execute {
 
 pub(crate) struct Reqwest<X> {
     executor: X,
-    /// That of the last response, which an `http::Response` has no place for.
+    /// The URL of the last response, which an `http::Response` has no place for.
     pub(crate) last_url: Option<Url>,
     keeps_url: bool,
 }

@@ -1,8 +1,8 @@
 //! Tells whether a write was redirected, which reqwest does not always show.
 //!
-//! The URL of the response gives most redirects away. It does not if the target is the same URL, or
-//! cannot be reached: the error then looks as if the write itself had found no connection. But
-//! reqwest lets go of the parts of a request only once it is done with them, and that can be seen.
+//! Most redirects show in the response's URL. A redirect to the same URL does not, and one to an
+//! unreachable target looks as if the write itself had found no connection. To detect those, this
+//! watches when reqwest drops the request's body and headers.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -23,8 +23,9 @@ pub(super) async fn send<X: Execute>(
 ) -> (Result<Response, X::Error>, bool) {
     let mut url = request.url().clone();
     url.set_fragment(None);
-    // Bytes are kept until the response, unless a redirect turns the request into a GET. Other
-    // bodies go as soon as they are sent, but the headers that describe them are kept like bytes.
+    // reqwest keeps a body of bytes until the response, unless a redirect turns the request into a
+    // GET. It drops other bodies once they are sent, so for those watch a content header, which it
+    // keeps just as long.
     let is_kept = request.body().and_then(Body::as_bytes).is_some_and(|bytes| !bytes.is_empty());
     let body = watch_body(&mut request);
     let kept = if is_kept { Some(body.clone()) } else { watch_body_header(&mut request) };
@@ -43,7 +44,7 @@ pub(super) async fn send<X: Execute>(
 
     let was_redirected = match result.as_ref().map_err(X::as_reqwest) {
         Ok(response) => *response.url() != url || became_a_get,
-        // A request that has got this far can only be malformed by its scheme or by a `Location`.
+        // The request was built, so a builder error means a bad scheme: its own or a `Location`'s.
         Err(Some(error)) if error.is_builder() => {
             error.url().is_none_or(|failed| failed.scheme() != url.scheme())
         }
@@ -62,7 +63,7 @@ fn watch_body(request: &mut Request) -> Weak<()> {
     handle
 }
 
-/// The same for the body's type or length.
+/// Like `watch_body`, for the `Content-Length` or `Content-Type` header.
 fn watch_body_header(request: &mut Request) -> Option<Weak<()>> {
     let headers = request.headers_mut();
     let name =

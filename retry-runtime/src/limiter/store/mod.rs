@@ -36,7 +36,7 @@ pub(crate) trait Stores: Send + Sync {
     fn in_flight(&self) -> &InFlight;
 }
 
-/// What a store has been told and has yet to pass on.
+/// Tracks a store's background work, so that `flush` can wait for it.
 #[derive(Default)]
 pub(crate) struct InFlight(watch::Sender<()>);
 
@@ -51,7 +51,8 @@ impl InFlight {
     }
 }
 
-/// The answer to `take`, which is sent when it is dropped. It grants the lease unless told otherwise.
+/// The answer to `take`, delivered on drop. Dropped without `send`, it grants the lease, so a store
+/// that fails holds no call back.
 pub(crate) struct Reply {
     limiter: Limiter,
     lease: LeaseId,

@@ -74,7 +74,7 @@ impl Folder {
         Ok(None)
     }
 
-    /// Waits for the lock, so it is for a thread of our own.
+    /// Blocks until it has the lock, so call it only from a background thread.
     pub(super) fn lock(&self) -> io::Result<File> {
         let file = self.lock_file()?;
         FileExt::lock(&file).map(|()| file)
@@ -126,7 +126,7 @@ impl Folder {
         while has_time() {
             let Some(Ok(file)) = files.next() else { return true };
             let path = file.path();
-            // Looked at twice, so that the lock is not needed for a file that stays.
+            // Checked before and after locking, so that a file that stays needs no lock.
             if path.extension() == Some(OsStr::new(EXTENSION))
                 && is_expired(&path, now)
                 && let Ok(Some(_locked)) = self.try_lock()
@@ -141,7 +141,7 @@ impl Folder {
     fn lock_file(&self) -> io::Result<File> {
         let open = || private_file().write(true).open(&self.lock_path);
         match open() {
-            // Something has cleaned the folder away.
+            // The folder has been deleted since it was opened.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 create_private(&self.path).and_then(|()| open())
             }
@@ -160,7 +160,8 @@ fn is_expired(path: &Path, now: u64) -> bool {
     }
 }
 
-/// Under tokio's paused clock it runs with that, so that tests with a folder take no time either.
+/// Unix milliseconds, shifted by as much as tokio's clock differs from the real one. So tests that
+/// pause tokio's clock can use a folder without real waits.
 fn wall_clock(instant: tokio::time::Instant) -> u64 {
     let (wall, real) = (SystemTime::now(), std::time::Instant::now());
     let wall = wall.duration_since(UNIX_EPOCH).unwrap_or_default() + (instant.into_std() - real);

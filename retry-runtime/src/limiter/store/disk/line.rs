@@ -133,7 +133,8 @@ pub(super) fn still_needed(text: &[u8], now: u64) -> Vec<Line> {
     unexpired(split(text).flatten().filter(|line| !line.is_from_the_future(now)).collect(), now)
 }
 
-/// `now` may be long past, so nothing counts as being from the future.
+/// Whether every line has expired. A slow sweep passes an old `now`, so unlike `still_needed` this
+/// keeps lines from the future.
 pub(super) fn is_all_expired(text: &[u8], now: u64) -> bool {
     unexpired(split(text).flatten().collect(), now).is_empty()
 }

@@ -26,7 +26,7 @@ const FEWEST_TO_COMPACT: usize = 128;
 pub(super) struct Log {
     path: PathBuf,
     mirror: Option<Mirror>,
-    /// A trouble has been reported, and nothing has worked since.
+    /// A failure has been reported, and nothing has worked since.
     is_failing: bool,
 }
 
@@ -34,7 +34,8 @@ struct Mirror {
     generation: u64,
     bytes: u64,
     lines: usize,
-    /// At this many lines the file is written anew. It doubles, so that costs little for each.
+    /// At this many lines the file is compacted. It is twice the lines last needed, so the cost for
+    /// each line stays constant.
     compact_at: usize,
     /// The last line that has a time.
     latest: Option<Line>,
@@ -69,7 +70,8 @@ impl Log {
         self.with_file(now, |file, mirror| mirror.append(file, line).map(|()| Duration::ZERO));
     }
 
-    /// Says once that the file cannot be used. Gives no wait, so that the call goes on.
+    /// Reports that the file cannot be used, once until it works again. Gives a wait of zero, so
+    /// that the call goes on.
     pub(super) fn report(&mut self, cause: &str) -> Duration {
         if !std::mem::replace(&mut self.is_failing, true) {
             events::disk_unusable(cause);
@@ -176,7 +178,8 @@ impl Mirror {
         Ok(())
     }
 
-    /// Times are rounded down when they are read from the clock, so ends are moved up.
+    /// Applies a line to the mirror. Times in the file are rounded down, so an end counts as 1 ms
+    /// later.
     fn apply(&mut self, line: Line) {
         self.lines += 1;
         if !matches!(line, Line::Free { .. }) {

@@ -1,8 +1,9 @@
 //! Counters in a folder, for the processes of one machine.
 //!
-//! Each counter is a file to which lines are added, under one lock for the whole folder. The work
-//! takes microseconds and is done on the caller's thread, so that nothing is lost if the process
-//! exits at once. Waiting for the lock is never done there.
+//! Each counter is a file to which lines are added, under one lock for the whole folder. A write
+//! takes microseconds and is done on the caller's thread, so that it survives an immediate exit. If
+//! another process holds the lock, a slot is asked for again later, and other lines go to a
+//! background thread.
 
 mod folder;
 mod line;
@@ -30,7 +31,8 @@ pub(crate) struct Disk(Arc<Shared>);
 
 struct Shared {
     folder: Arc<Folder>,
-    /// Lines that found the lock taken. A thread adds them, and runs while this is `Some`.
+    /// Lines that could not be written because the lock was taken. `Some` while a thread is waiting
+    /// to write them.
     deferred: Mutex<Option<Vec<Deferred>>>,
     locked_out_since: Mutex<Option<Instant>>,
     in_flight: InFlight,

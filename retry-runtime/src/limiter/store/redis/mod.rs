@@ -38,7 +38,7 @@ struct Counter<C> {
 struct Keys {
     slots: String,
     block: String,
-    /// A cluster ignores an empty hash tag, so one command could not have both keys.
+    /// The hash tag is empty. A cluster ignores such a tag, so the two keys need a command each.
     are_apart: bool,
     has_wrong_type: AtomicBool,
 }
@@ -104,7 +104,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Store for Counter<C> {
 }
 
 impl Keys {
-    /// Something else has stored a value under one of them. Other counters are not affected.
+    /// Reports once that another program has stored a value of another type under one of the keys.
     fn report_wrong_type(&self) {
         if !self.has_wrong_type.swap(true, Ordering::Relaxed) {
             events::redis_key_unusable();

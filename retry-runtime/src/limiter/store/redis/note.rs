@@ -1,4 +1,4 @@
-//! News for Redis, which may reach it late.
+//! Updates for Redis: an end, an unused slot or a block. They may be delivered late.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,7 +41,8 @@ impl Reading {
 }
 
 impl Note {
-    /// It gives times on the server's clock, so that a delay on the way does not move them.
+    /// The command for this note. Its times are on the server's clock, so that a late delivery does
+    /// not move them.
     pub(super) fn command(&self, clock: Option<Reading>) -> Cmd {
         let dated = |instant| clock.map_or_else(String::new, |clock| clock.at(instant).to_string());
         let Keys { slots, block, .. } = &*self.keys;
@@ -63,7 +64,7 @@ impl Note {
     /// Whether it would change nothing any more.
     pub(super) fn is_stale(&self, now: Instant) -> bool {
         let matters_for = match self.action {
-            // Until then the server has the slot as running.
+            // Without this note, the server counts the slot for this long at most.
             Action::End { memory, .. } => LONGEST_ATTEMPT + memory,
             Action::GiveBack(_) => LONGEST_BLOCK,
             Action::Block(wait) => wait,

@@ -1,4 +1,4 @@
-//! Talks to Redis, and rides out the times when it is unwell.
+//! Talks to Redis, and keeps updates for later while it fails.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
@@ -33,10 +33,10 @@ pub(super) struct Server<C> {
 
 #[derive(Default)]
 struct State {
-    /// The last one seen, for a permit that is dropped on another thread.
+    /// The last runtime seen, for a permit that is dropped on a thread without one.
     runtime: Option<Handle>,
     clock: Option<Reading>,
-    /// While the server is unwell: what it has yet to be told.
+    /// `Some` while the server is failing: the notes to deliver once it is back.
     backlog: Option<VecDeque<Note>>,
 }
 
@@ -53,7 +53,8 @@ impl<C> Server<C> {
 }
 
 impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
-    /// Replies with the first wait that a command gives. An unwell server is not asked.
+    /// Replies with the first wait that a command gives. While the server is failing it is not
+    /// asked, and the dropped `reply` grants the lease.
     pub(super) fn ask(self: &Arc<Self>, keys: Arc<Keys>, commands: Vec<Cmd>, reply: Reply) {
         if lock(&self.state).backlog.is_some() {
             return;
@@ -134,7 +135,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
         }
     }
 
-    /// Stops asking the server until it has taken all that it missed.
+    /// Stops asking the server for slots until the backlog has been delivered.
     fn fail(self: &Arc<Self>, keys: Arc<Keys>, trouble: &Trouble, note: Option<Note>) {
         let mut state = lock(&self.state);
         let was_well = state.backlog.is_none();
@@ -152,7 +153,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
         }
     }
 
-    /// Delivers the backlog, and says whether the server is well again.
+    /// Delivers the backlog, and says whether the server works again.
     async fn catch_up(self: &Arc<Self>, keys: &Keys) -> bool {
         if self.run(keys, &command("probe", &[&keys.slots])).await.is_err() {
             return false;
@@ -182,7 +183,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
     }
 }
 
-/// The task that waits for the server to be well. It ends with the last limiter.
+/// The task that retries a failing server. It also ends when the last limiter is dropped.
 struct Recovery<C> {
     server: Weak<Server<C>>,
     is_done: bool,
@@ -200,7 +201,8 @@ impl<C: ConnectionLike + Clone + Send + 'static> Recovery<C> {
 }
 
 impl<C> Drop for Recovery<C> {
-    /// If its runtime goes first, calls on another one ask the server again.
+    /// If the task's runtime shuts down, clear the backlog so that other runtimes ask the server
+    /// again.
     fn drop(&mut self) {
         if let Some(server) = self.server.upgrade().filter(|_| !self.is_done) {
             lock(&server.state).backlog = None;
@@ -218,7 +220,8 @@ fn keep(backlog: &mut VecDeque<Note>, note: Note) {
 }
 
 impl From<&RedisError> for Trouble {
-    // The text of an error on this side may hold the server's address, and a redirect's does.
+    // Keeps the server's address out of events: the text of a local error or a redirect may hold
+    // it.
     fn from(error: &RedisError) -> Self {
         match (error.code(), error.detail()) {
             (Some(code), Some(detail)) if error.redirect_node().is_none() => {
