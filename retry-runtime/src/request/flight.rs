@@ -92,7 +92,7 @@ impl Flight {
             self.mark.join();
             match self.call.poll_body(|| step(cx)) {
                 Poll::Pending => self.call.poll_cutoff(cx).map(Err),
-                ready => ready,
+                ready @ Poll::Ready(_) => ready,
             }
         })
     }
