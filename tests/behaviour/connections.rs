@@ -10,6 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
 
 use crate::Result;
 use crate::support::ClosedPort;
@@ -20,7 +21,9 @@ async fn tls_server(host: &str, last_year: i32) -> (String, reqwest::Certificate
     let mut params = rcgen::CertificateParams::new([host.to_owned()]).unwrap();
     params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
     let certificate = params.self_signed(&key).unwrap();
-    let config = ServerConfig::builder().with_no_client_auth();
+    #[expect(deprecated, reason = "a test server on loopback needs no post-quantum algorithms")]
+    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()));
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = config.with_single_cert(vec![certificate.der().clone()], key.into()).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://{}/certificates", listener.local_addr().unwrap());
