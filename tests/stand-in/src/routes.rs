@@ -153,8 +153,9 @@ async fn refresh_token(State(state): State<Shared>) -> Json<Value> {
 
 async fn rate_limits(State(state): State<Shared>) -> Json<Value> {
     let state = state.lock();
-    let groups = state.windows.iter().map(|(&group, windows)| {
-        let [second, minute, hour] = windows.limits;
+    let unlimited = DEFAULT_LIMITS.map(|(group, _)| (group, [-1; 3]));
+    let limited = state.windows.iter().map(|(&group, windows)| (group, windows.limits));
+    let groups = unlimited.into_iter().chain(limited).map(|(group, [second, minute, hour])| {
         (group, json!({"perSecond": second, "perMinute": minute, "perHour": hour}))
     });
     Json(groups.collect())
