@@ -1,11 +1,15 @@
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use futures_util::poll;
+use ksef_stand_in::Fault;
 use retry_runtime::{Coalescer, ErrorKind, ksef_retry};
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
+use crate::api::Api;
 use crate::support::{Flaky, ms, secs};
 
 type Shared = Coalescer<Arc<str>, Arc<usize>>;
@@ -103,4 +107,62 @@ async fn one_callers_deadline_does_not_fail_the_others() {
     let coalescer = Coalescer::new();
     let (first, second) = tokio::join!(biased; hurried(&coalescer), coalescer.run((), refresh));
     assert_eq!((first.unwrap_err().kind(), second.unwrap()), (ErrorKind::DeadlineExceeded, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runner_that_is_no_longer_polled_is_replaced_and_a_slow_one_is_not() {
+    let (coalescer, flaky) = (Coalescer::<(), u8>::new(), &Flaky::failing(0));
+    let run = |number, length| {
+        coalescer.run((), async move || {
+            sleep(length).await;
+            flaky.hit().map(|()| number)
+        })
+    };
+    let (mut paused, start) = (pin!(run(1, ms(100))), Instant::now());
+    assert!(poll!(&mut paused).is_pending());
+    assert_eq!((run(2, ms(100)).await.unwrap(), start.elapsed()), (2, ms(2100)));
+    assert_eq!((paused.await.unwrap(), flaky.attempts()), (2, 1), "the old run goes no further");
+
+    let (slow, follower) = tokio::join!(biased; run(3, secs(3600)), run(4, ms(100)));
+    assert_eq!((slow.unwrap(), follower.unwrap()), (3, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_follower_does_not_keep_the_lead_from_the_others() {
+    let coalescer = Coalescer::<(), u8>::new();
+    let mut runner = Box::pin(coalescer.run((), std::future::pending));
+    let mut paused = pin!(coalescer.run((), async || Ok(1)));
+    let mut awake = pin!(coalescer.run((), async || Ok(2)));
+    assert!(poll!(&mut runner).is_pending() && poll!(&mut paused).is_pending());
+    assert!(poll!(&mut awake).is_pending());
+    drop(runner);
+    assert_eq!(timeout(secs(2), awake).await.unwrap().unwrap(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_runner_that_has_written_is_not_replaced() {
+    #[ksef_retry(idempotent = false)]
+    async fn write(flaky: &Flaky) -> Result {
+        flaky.hit()?;
+        sleep(ms(100)).await;
+        Ok(())
+    }
+    let (coalescer, flaky) = (Coalescer::<(), ()>::new(), Flaky::failing(0));
+    let mut paused = pin!(coalescer.run((), || write(&flaky)));
+    assert!(poll!(&mut paused).is_pending());
+    let mut follower = pin!(coalescer.run((), || write(&flaky)));
+    assert!(timeout(secs(60), &mut follower).await.is_err());
+    assert_eq!((paused.await.is_ok(), follower.await.is_ok(), flaky.attempts()), (true, true, 1));
+}
+
+#[tokio::test]
+async fn every_caller_of_a_failed_read_retries() {
+    #[ksef_retry(base_delay_ms = 1)]
+    async fn read(api: &Api, coalescer: &Coalescer<(), ()>) -> Result {
+        coalescer.run((), || api.read()).await
+    }
+    let (api, coalescer) = (Api::start().await, Coalescer::new());
+    api.ksef.script("/", [Fault::Json(503)]);
+    let results = join_all((0..5).map(|_| read(&api, &coalescer))).await;
+    assert!(results.iter().all(Result::is_ok), "{results:?}");
 }

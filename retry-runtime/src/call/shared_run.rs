@@ -40,6 +40,10 @@ impl SharedRun {
         poll_fn(|cx| scope::enter(&PLAN, &mut memory, None, || work.as_mut().poll(cx))).await
     }
 
+    pub(crate) fn holds_write(&self) -> bool {
+        self.record.lock().counts.writes > 0
+    }
+
     /// Tells a caller's attempts that the run has failed.
     pub(crate) fn share_failure(&self) {
         scope::with(|scopes| {

@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use tokio::sync::OnceCell;
-
+use super::lead::Lead;
 use crate::call::SharedRun;
 use crate::error::KsefApiError;
 use crate::sync::lock;
 
 /// Makes concurrent calls with the same key share one run and its result. Clones share the runs.
 ///
-/// If the running caller is dropped or panics, a waiting one takes over, so use it for work that
-/// is safe to repeat, such as a token refresh. It is not a cache: nothing is kept afterwards.
+/// If the running caller is dropped, panics or is no longer polled, a waiting one takes over, so use
+/// it for work that is safe to repeat, such as a token refresh. It is not a cache: nothing is kept
+/// afterwards.
 ///
 /// ```
 /// use retry_runtime::Coalescer;
@@ -33,8 +34,8 @@ pub struct Coalescer<K, T, E = KsefApiError> {
 }
 
 struct Shared<T, E> {
-    /// tokio's `OnceCell` runs one initialiser at a time, and the next if that one is dropped.
-    result: OnceCell<Result<T, E>>,
+    result: OnceLock<Result<T, E>>,
+    lead: Arc<Lead>,
     run: SharedRun,
 }
 
@@ -72,32 +73,40 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         Fut: Future<Output = Result<T, E>>,
     {
         let seat = self.board(key);
-        let Shared { result, run } = &*seat.shared;
-        let mut follower = Some(run.follow());
-        let lead = || async {
-            follower = None;
-            let result = run.run(work).await;
-            // Shared before the followers get the result, so that a breaker that they have in
-            // common counts the failure through the runner.
-            result.inspect_err(|_| run.share_failure())
-        };
-        let result = result.get_or_init(lead).await;
-        if follower.is_some() && result.is_err() {
-            run.share_failure();
+        let Shared { result, lead, run } = &*seat.shared;
+        let mut work = pin!(run.run(work));
+        loop {
+            let follower = run.follow();
+            let turn = lead.take(|| !run.holds_write()).await;
+            drop(follower);
+            if let Some(turn) = turn
+                && let Some(output) = turn.drive(work.as_mut()).await
+            {
+                // Shared before the followers get the result, so that a breaker that they have in
+                // common counts the failure through the runner.
+                let output = output.inspect_err(|_| run.share_failure());
+                let output = result.get_or_init(|| output);
+                turn.finish();
+                return output.clone();
+            }
+            if let Some(output) = result.get() {
+                return output.clone().inspect_err(|_| run.share_failure());
+            }
         }
-        result.clone()
     }
 
     fn board(&self, key: K) -> Seat<'_, K, T, E> {
         let fresh = || {
-            let shared = Shared { result: OnceCell::new(), run: SharedRun::default() };
+            let shared =
+                Shared { result: OnceLock::new(), lead: Arc::default(), run: SharedRun::default() };
             Flight { shared: Arc::new(shared), callers: 0 }
         };
         let mut flights = lock(&self.flights);
         let flight = flights.entry(key.clone()).or_insert_with(fresh);
         // A caller that comes after the result must not get it: it may be what the caller
         // has just found to be stale.
-        let landed = flight.shared.result.initialized().then(|| std::mem::replace(flight, fresh()));
+        let landed =
+            flight.shared.result.get().is_some().then(|| std::mem::replace(flight, fresh()));
         flight.callers += 1;
         let shared = flight.shared.clone();
         drop((flights, landed));

@@ -4,6 +4,7 @@ mod check;
 mod coalescer;
 #[cfg(feature = "http")]
 mod config;
+mod lead;
 mod policy;
 mod until;
 mod watch;
