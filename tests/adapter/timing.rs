@@ -2,15 +2,16 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::pin::pin;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, poll, stream};
 use http_body_util::{BodyExt, StreamBody};
 use retry_runtime::{Adapter, ErrorKind, KsefLimiters, RetryPolicy};
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
 
-use crate::model::{BASE, Model, plain_adapter};
+use crate::model::{BASE, Model, answer, plain_adapter};
 use crate::support::{once, secs};
 
 #[tokio::test(start_paused = true)]
@@ -52,6 +53,24 @@ async fn a_slow_body_is_no_timeout_but_a_silent_one_is() {
         if let Ok(response) = response {
             assert_eq!(response.collect().await.unwrap().to_bytes(), "xxx");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_on_this_side_is_not_the_servers_silence() {
+    // The second sleep starts only when the request is polled again, as a send after a connect does.
+    for (answers_in, expected) in [(5, (true, 5)), (500, (false, 100))] {
+        let model = Model::new(move |_| async move {
+            sleep(secs(1)).await;
+            sleep(secs(answers_in)).await;
+            answer(200, None)
+        });
+        let adapter = plain_adapter();
+        let mut write = pin!(model.send(&adapter, "POST", BASE, Bytes::new()));
+        assert!(poll!(&mut write).is_pending());
+        sleep(secs(3600)).await;
+        let start = Instant::now();
+        assert_eq!((write.await.is_ok(), start.elapsed().as_secs()), expected);
     }
 }
 

@@ -16,6 +16,8 @@ use crate::error::{Delivery, ErrorKind, KsefApiError};
 pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(100);
 /// An upload gets a second more for each this many bytes.
 const SLOWEST_UPLOAD: u64 = 16 << 10;
+/// A timer that is seen this late shows that the request was not being polled.
+const PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Timer {
     limit: Limit,
@@ -91,6 +93,14 @@ impl Timer {
         }
         let due = *self.due.get_or_insert_with(|| Instant::now() + LONGEST_SILENCE);
         ready!(self.alarm.poll_urgent(due, cx));
+        // A request that sat in a paused stream may not even have gone out. That is no silence of
+        // the server's, so it gets the time back.
+        if let Limit::Silence(upload) = self.limit
+            && due.elapsed() > PAUSE
+        {
+            self.due = Some(Instant::now() + due.elapsed().min(LONGEST_SILENCE + upload));
+            return self.poll_expiry(cx);
+        }
         let message = match &self.limit {
             Limit::Whole { attempt: Some(it), .. } if it.lock().counts.sends < 2 => {
                 return Poll::Pending;
