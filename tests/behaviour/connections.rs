@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use reqwest_012 as reqwest;
 use retry_runtime::{
     Adapter, Breaker, BreakerState, Classify, ErrorKind, KsefApiError, SendKsef, ksef_retry,
@@ -11,6 +13,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::ring;
+use tower::{Layer, ServiceExt};
 
 use crate::Result;
 use crate::support::ClosedPort;
@@ -99,6 +102,16 @@ async fn a_proxy_that_wants_a_login_is_permanent_with_or_without_a_tunnel() {
     let tunnelled = closed.url().replace("http", "https");
     assert_permanent(client().proxy(proxy.clone()), &tunnelled, "proxy auth").await;
     assert_permanent(client().proxy(proxy), &closed.url(), "407").await;
+}
+
+#[tokio::test]
+async fn https_on_a_client_without_tls_is_permanent_and_says_so() {
+    let url = ClosedPort::new().url().replace("http", "https");
+    let request = http::Request::get(&url).body(String::new()).unwrap();
+    let client = Client::builder(TokioExecutor::new()).build_http();
+    let error = Adapter::new(&url).unwrap().layer(client).oneshot(request).await.unwrap_err();
+    assert_eq!((error.kind(), error.attempts()), (ErrorKind::Client, 1));
+    assert!(error.message().contains("built without TLS"), "{error}");
 }
 
 #[tokio::test]

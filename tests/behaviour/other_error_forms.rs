@@ -53,3 +53,11 @@ async fn a_page_in_place_of_json_is_called_html() {
         "the body is an HTML page, not JSON"
     );
 }
+
+#[test]
+fn the_faults_of_each_field_are_kept() {
+    let body = json!({"title": "Invalid", "errors": {"Nip": ["Too short", "Not a number"]}});
+    let error = decode(400, &[], &body.to_string());
+    assert_eq!(error.message(), "Invalid");
+    assert_eq!(error.details(), ["Nip: Too short", "Nip: Not a number"]);
+}

@@ -135,3 +135,30 @@ async fn what_is_no_secret_is_still_quoted() {
     let error = request.header("x-request-id", "trace-0001").send_ksef().await.unwrap_err();
     assert_eq!(error.message(), message);
 }
+
+#[tokio::test]
+async fn a_secret_is_hidden_in_each_form_in_which_it_is_quoted() {
+    let (ksef, http) = (StandIn::unlimited().await, reqwest::Client::new());
+    let query = |query| http.get(format!("{}/a?{query}", ksef.url()));
+    let header = |name, value| http.get(ksef.url()).header(name, value);
+    let cases = [
+        (query("sig=Ab3%2Bx9Qz%3D"), 400, "Ab3%2Bx9Qz%3D"),
+        (query("sig=Ab3%2Bx9Qz%3D"), 400, "Ab3+x9Qz="),
+        (query("page=2&api_key=Ab3+x9Qzk"), 400, "Ab3+x9Qzk"),
+        (query("appid=Zq81Lm77abc"), 401, "Zq81Lm77abc"),
+        (header("x-api-key", "my dog has 4 legs"), 400, "my dog has 4 legs"),
+        (header("x-api-key", "k9;Tr=4x,Zq81"), 400, "k9;Tr=4x,Zq81"),
+        (header("cookie", "theme=dark; sid=a8Kq2z"), 400, "sid=a8Kq2z"),
+        (query("").basic_auth("user", Some("test")), 400, "test"),
+    ];
+    for (request, status, quote) in cases {
+        let message = format!("the latest try, {quote}, failed");
+        ksef.script("/", [Fault::reply(status, &json!({"message": message}))]);
+        let error = request.send_ksef().await.unwrap_err();
+        assert_eq!(error.message(), "the latest try, [token], failed");
+    }
+
+    ksef.script("/", [Fault::reply(404, &json!({"message": "no order a1b2c3d4e5"}))]);
+    let error = query("order=a1b2c3d4e5").send_ksef().await.unwrap_err();
+    assert_eq!(error.message(), "no order a1b2c3d4e5");
+}

@@ -20,6 +20,7 @@ fn a_429_may_give_its_wait_in_other_headers_or_as_a_unix_time() {
         ("x-ratelimit-reset", "1798761620000", 20_000),
         ("retry-after", "1798761620", 20_000),
         ("retry-after", "1798761500", 0),
+        ("retry-after", "1700000000", 0),
         ("retry-after", "86400", 86_400_000),
     ];
     for (name, value, wait) in cases {
@@ -36,6 +37,21 @@ fn a_429_may_give_its_wait_in_other_headers_or_as_a_unix_time() {
     let soon = (SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 600).to_string();
     let wait = decode(429, &[("retry-after", &soon)], "").retry_after().unwrap();
     assert!(wait > secs(300) && wait <= secs(600), "{wait:?}");
+}
+
+#[test]
+fn only_a_window_that_has_run_out_is_waited_for() {
+    let cases = [
+        ("3500", "0", Some(3500)),
+        ("3500", "4990", None),
+        ("3500", "many", Some(3500)),
+        ("1, 1419704", "0, 1000", Some(1)),
+        ("1, 1419704", "0, 0", Some(1_419_704)),
+    ];
+    for (reset, remaining, wait) in cases {
+        let headers = [("x-ratelimit-reset", reset), ("x-ratelimit-remaining", remaining)];
+        assert_eq!(decode(429, &headers, "").retry_after(), wait.map(secs), "{headers:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

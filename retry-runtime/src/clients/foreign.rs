@@ -62,12 +62,15 @@ pub fn recognise(error: &dyn Any) -> Option<Failure> {
     askers.into_iter().find_map(|ask| ask(error)).or_else(|| super::recognise_client(error))
 }
 
-/// The meaning of a failure to connect. A bad certificate, or a proxy that wants a login, is a
-/// fault on this side that no retry mends. TLS libraries and hyper's tunnel tell it only in words.
+/// What hyper-util says of an https URL when it has no TLS connector.
+const NO_TLS: &str = "invalid URL, scheme is not http";
+
+/// The meaning of a failure to connect. A bad certificate, a proxy that wants a login or a client
+/// without TLS is a fault on this side that no retry mends. Libraries tell it only in words.
 pub(super) fn connect_failure(error: &(dyn Error + 'static)) -> Failure {
-    let cause = chain(error).skip(1).last().map(|root| root.to_string().to_lowercase());
-    let is_refused =
-        cause.is_some_and(|it| it.contains("certificate") || it.contains("proxy auth"));
+    let cause = chain(error).skip(1).last().map(ToString::to_string).unwrap_or_default();
+    let has = |words| cause.to_lowercase().contains(words);
+    let is_refused = has("certificate") || has("proxy auth") || cause == NO_TLS;
     let is_timeout = chain(error)
         .filter_map(|link| link.downcast_ref::<io::Error>())
         .any(|io| io.kind() == io::ErrorKind::TimedOut);
@@ -105,7 +108,10 @@ pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
     if let Some(error) = root.downcast_ref() {
         return crate::json::describe_error(error);
     }
-    Clean(&root.to_string()).to_string()
+    match &*root.to_string() {
+        NO_TLS => "the HTTP client was built without TLS, so it cannot use https".to_owned(),
+        text => Clean(text).to_string(),
+    }
 }
 
 /// Converts `error`, whose meaning is `failure`, to a `KsefApiError`.

@@ -114,13 +114,20 @@ fn read_explanations(json: &Value, facts: &mut Facts) {
     if let Some(message) = message.or_else(|| general.next()).or_else(|| text(&json["title"])) {
         facts.message = message;
     }
-    facts.details.extend(general.chain(texts(details)));
+    facts.details.extend(general.chain(texts(details)).chain(field_errors(&json["errors"])));
     if facts.detail_code.is_none() {
         // Many APIs only repeat the HTTP status there.
         let is_status = json::integer(&json["code"]) == facts.status.map(i64::from);
         let code = json::code(&json["code"]).filter(|_| !is_status);
         facts.detail_code = error_forms::reason_code(json).or(code);
     }
+}
+
+/// A map from each field to a list of its faults, as ASP.NET, Rails and Laravel write it.
+fn field_errors(errors: &Value) -> impl Iterator<Item = String> {
+    let fields = errors.as_object().into_iter().flatten();
+    let lists = fields.filter(|&(field, faults)| faults.is_array() && field != "details");
+    lists.flat_map(|(field, faults)| texts(faults).map(move |fault| format!("{field}: {fault}")))
 }
 
 /// The form of Azure's storage, to which the parts of a batch are uploaded.

@@ -19,6 +19,8 @@ const SHORTEST_PASSWORD: usize = 4;
 #[derive(Default)]
 pub(crate) struct Secrets {
     known: Vec<String>,
+    /// Values in the query that look like keys, but may be mere ids.
+    suspected: Vec<String>,
     /// The client or a later layer may add headers that cannot be read from here.
     pub(crate) has_unknown: bool,
 }
@@ -47,7 +49,8 @@ impl Secrets {
             return;
         }
         let parts = value.split([' ', ';', ',', '=', '"']);
-        self.add(parts.filter(|part| part.len() >= SHORTEST));
+        let pieces = parts.chain(value.split(';').map(str::trim));
+        self.add(pieces.chain([value]).filter(|piece| piece.len() >= SHORTEST));
 
         let basic = value.split_once(' ').filter(|(it, _)| it.eq_ignore_ascii_case("basic"));
         if let Some(login) = basic.and_then(|(_, it)| BASE64_STANDARD.decode(it.trim()).ok())
@@ -60,9 +63,17 @@ impl Secrets {
     }
 
     fn add_query(&mut self, query: &str) {
-        let pairs = form_urlencoded::parse(query.as_bytes());
-        let secrets = pairs.filter(|(name, value)| names_secret(name) && value.len() >= SHORTEST);
-        self.add(secrets.map(|(_, value)| value));
+        for pair in query.split('&') {
+            let as_sent = pair.split_once('=').map_or("", |(_, value)| value);
+            for (name, value) in form_urlencoded::parse(pair.as_bytes()) {
+                let forms = [as_sent.to_owned(), value.to_string()];
+                if names_secret(&name) && value.len() >= SHORTEST {
+                    self.add(forms);
+                } else if looks_like_secret(&value) {
+                    self.suspected.extend(forms);
+                }
+            }
+        }
     }
 
     fn add(&mut self, secrets: impl IntoIterator<Item: Into<String>>) {
@@ -71,23 +82,22 @@ impl Secrets {
         self.known.sort_by_key(|secret| Reverse(secret.len()));
     }
 
-    /// Masks the known secrets and, if there may be unknown ones, any word that looks like a
-    /// secret. Use it for text that is likely to quote a credential.
+    /// Masks known and suspected secrets and, if there may be unknown ones, any word that looks like
+    /// a secret. Use it for text that is likely to quote a credential.
     pub(super) fn remove_from(&self, text: &mut String) {
         self.remove_known(text);
+        self.suspected.iter().for_each(|secret| mask(secret, text));
         if self.has_unknown {
-            let mask = |piece: &str| match piece.trim_end() {
+            let mask_word = |piece: &str| match piece.trim_end() {
                 word if looks_like_secret(word) => piece.replacen(word, MASK, 1),
                 _ => piece.to_owned(),
             };
-            *text = text.split_inclusive(char::is_whitespace).map(mask).collect();
+            *text = text.split_inclusive(char::is_whitespace).map(mask_word).collect();
         }
     }
 
     fn remove_known(&self, text: &mut String) {
-        for secret in &self.known {
-            *text = text.replace(secret, MASK);
-        }
+        self.known.iter().for_each(|secret| mask(secret, text));
     }
 
     pub(super) fn remove_from_error(&self, error: &mut KsefApiError) {
@@ -100,6 +110,21 @@ impl Secrets {
             self.remove_known(text);
         }
     }
+}
+
+/// A short secret is masked only where it stands alone, so that `test` leaves `latest` as it is.
+fn mask(secret: &str, text: &mut String) {
+    let (mut masked, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(secret) {
+        let end = start + secret.len();
+        let is_in_a_word = text[..start].ends_with(char::is_alphanumeric)
+            || text[end..].starts_with(char::is_alphanumeric);
+        if secret.len() >= SHORTEST || !is_in_a_word {
+            masked.extend([&text[copied..start], MASK]);
+            copied = end;
+        }
+    }
+    *text = masked + &text[copied..];
 }
 
 /// Any header may hold a credential, except those that describe the content or trace the request.
