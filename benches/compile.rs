@@ -50,8 +50,10 @@ fn main() {
         );
         start.elapsed()
     };
-    println!("| 200 functions | Best of 7 |");
-    for (name, attribute) in ATTRIBUTES {
-        println!("| {name} | {:.2?} |", (0..7).map(|_| check(attribute)).min().unwrap());
+    // In turns, so that a slow spell of the machine falls on all alike.
+    let rounds = [(); 15].map(|()| ATTRIBUTES.map(|(_, attribute)| check(attribute)));
+    println!("| 200 functions | Best of {} |", rounds.len());
+    for (at, (name, _)) in ATTRIBUTES.into_iter().enumerate() {
+        println!("| {name} | {:.2?} |", rounds.iter().map(|round| round[at]).min().unwrap());
     }
 }

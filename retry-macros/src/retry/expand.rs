@@ -59,7 +59,6 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
     let plan = plan::expand(options, sig, *leaves_changes, private);
     let values = options.0.iter().filter(|given| given.spec.kind == Kind::Value);
     let evaluations = values.map(|given| evaluate(given, &failing, private));
-    let hooks = hooks(options, &failing, private);
 
     let (start, attempt, convert, wait) = if options.need_controls() {
         let own_plan = options.get("policy").map(|_| quote!(.with_own_plan()));
@@ -86,7 +85,11 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
         };
         (quote!(#private::plain(#plan)), attempt, quote!(), Some(quote!(#call.wait().await;)))
     };
-    let settle = quote_spanned!(generated_at(body.output.span())=> call.settle::<#output>(#ending, #convert #hooks));
+    let span = generated_at(body.output.span());
+    let settle = match hooks(options, &failing, private) {
+        Some(hooks) => quote_spanned!(span=> call.settle::<#output>(#ending, #convert #hooks)),
+        None => quote_spanned!(span=> call.settle_without_hooks::<#output>(#ending)),
+    };
     // The inner block ends before the wait, so that no result or error is held across it.
     let once = quote! {{
         let #ending = { #before_attempt #call.#attempt.await };
@@ -148,16 +151,18 @@ fn given_hook(
     Some(if is_remade { hook(given, output, private) } else { local(name).into_token_stream() })
 }
 
-/// The `classify` and `on_retry` arguments of `settle`.
-fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream {
+/// The `classify` and `on_retry` arguments of `settle`, unless the call needs none.
+fn hooks(options: &Options, output: &Type, private: &TokenStream) -> Option<TokenStream> {
+    let has_own_error = !output::fails_with_ksef_api_error(output);
+    let has_hook = options.get("classify").or(options.get("on_retry")).is_some();
+    if !(has_own_error || has_hook || options.need_controls()) {
+        return None;
+    }
     let [error, retry] = ["error", "retry"].map(local);
     let informed = |verdict, probe| quote!(|#error| #private::inform(#verdict(#error), #private::#probe(#error).failure()));
     let classify = match given_hook(options, "classify", output, private) {
         Some(classify) => informed(quote!(#classify.call), local("known")),
-        // The usual case, which compiles faster without a closure.
-        None if output::fails_with_ksef_api_error(output) => {
-            about_output("classify", output, private)
-        }
+        None if !has_own_error => about_output("classify", output, private),
         // A `Classify` written by hand may not mention the `KsefApiError` inside.
         None => informed(about_output("classify", output, private), local("sources")),
     };
@@ -165,7 +170,7 @@ fn hooks(options: &Options, output: &Type, private: &TokenStream) -> TokenStream
         Some(on_retry) => quote!(|#error, #retry| #on_retry.call(#error, #retry)),
         None => quote!(#private::ignore),
     };
-    quote!(#classify, #on_retry)
+    Some(quote!(#classify, #on_retry))
 }
 
 /// Calls a function whose bounds the return type may fail. All such calls have one span, on that

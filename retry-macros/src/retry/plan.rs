@@ -17,43 +17,30 @@ pub fn expand(
     leaves_changes: bool,
     private: &TokenStream,
 ) -> TokenStream {
-    let [policy, verdict] = ["policy", "verdict"].map(local);
+    let settings = local("settings");
     let timing = || options.0.iter().filter_map(|given| Some((given, given.spec.setting?)));
     let setters = timing().map(|(Given { name, value, .. }, _)| quote!(.#name(#value)));
     let checks = timing().map(|(Given { name, value, .. }, setting)| {
         let (start, end) = generated_over(quote!(#name #value));
         let setting = Ident::new(setting, start);
-        let method = quote_spanned!(start=> verdict.blame);
+        let method = quote_spanned!(start=> settings.blame);
         let arguments = quote_spanned!(end=> (#private::Setting::#setting));
         quote!(#method #arguments;)
     });
 
-    let (site, name) = match options.value("name") {
-        Some(name) => (None, quote!(Given(#name))),
-        None => (
-            Some(quote!(
-                enum __KsefRetry {}
-            )),
-            quote!(Inside(::core::any::type_name::<__KsefRetry>)),
-        ),
-    };
-    let codes = options
-        .value("retry_codes")
-        .map_or_else(|| quote!(&[]), |codes| quote_spanned!(generated_at(codes.span())=> &#codes));
-    let idempotent =
-        options.value("idempotent").map_or_else(|| quote!(None), |flag| quote!(Some(#flag)));
-    let role = if leaves_changes { quote!(FunctionWithMut) } else { quote!(Function) };
+    let name = options.value("name").map(|name| quote!(.name(#name)));
+    let codes = options.value("retry_codes");
+    let codes =
+        codes.map(|codes| quote_spanned!(generated_at(codes.span())=> .retry_codes(&#codes)));
+    let idempotent = options.value("idempotent").map(|flag| quote!(.idempotent(#flag)));
+    let role = leaves_changes.then(|| quote!(.leaves_changes()));
+    let site = quote!(
+        enum __KsefRetry {}
+    );
     let plan = quote!({
-        let #policy = #private::RetryPolicy::builder() #(#setters)*;
-        let #verdict = #policy.verdict();
+        let #settings = #private::RetryPolicy::builder() #(#setters)* .settings::<__KsefRetry>();
         #(#checks)*
-        &#private::Plan {
-            name: #private::Name::#name,
-            policy: #policy.build_unchecked(),
-            retry_codes: #private::codes(#codes),
-            idempotent: ::core::option::Option::#idempotent,
-            role: #private::Role::#role,
-        }
+        &#settings #name #codes #idempotent #role .plan()
     });
 
     // Prefer a `const` item: `cargo check` evaluates it, but not a `const` block. A value that uses

@@ -1,6 +1,6 @@
 //! The rules for a policy's values. The attribute, the builder and serde all go through here.
 
-use super::{Jitter, PolicyError, RetryPolicy, Setting, Verdict};
+use super::{Jitter, PolicyError, RetryPolicy, Setting};
 
 /// The most that any duration can be set to.
 pub(crate) const LONGEST_MS: u64 = i32::MAX as u64;
@@ -116,17 +116,9 @@ impl RetryPolicyBuilder {
         }
     }
 
-    #[doc(hidden)]
-    #[must_use]
-    pub const fn verdict(&self) -> Verdict {
-        Verdict(self.validate())
-    }
-
-    #[doc(hidden)]
-    #[must_use]
     #[expect(clippy::cast_possible_truncation, reason = "valid values fit")]
     #[inline]
-    pub const fn build_unchecked(&self) -> RetryPolicy {
+    pub(crate) const fn build_unchecked(&self) -> RetryPolicy {
         let jitter_ms = or(self.jitter_ms, self.base() / 10) as u32;
         RetryPolicy {
             max_attempts: self.max_attempts,

@@ -37,20 +37,6 @@ impl PolicyError {
     }
 }
 
-/// The result of checking the attribute's settings at compile time.
-#[doc(hidden)]
-pub struct Verdict(pub(super) Result<(), PolicyError>);
-
-impl Verdict {
-    /// Stops compilation, at the caller's span, if `setting` is what makes the policy invalid.
-    #[track_caller]
-    pub const fn blame(&self, setting: Setting) {
-        if let Err(error) = &self.0 {
-            assert!(error.setting as u8 != setting as u8, "{}", error.message);
-        }
-    }
-}
-
 impl fmt::Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.message)

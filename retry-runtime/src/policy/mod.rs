@@ -9,7 +9,6 @@ use std::time::Duration;
 
 pub(crate) use builder::LONGEST_MS;
 pub use builder::RetryPolicyBuilder;
-use error::Verdict;
 pub use error::{PolicyError, Setting};
 
 /// The longest `Retry-After` that is ever waited out in full.

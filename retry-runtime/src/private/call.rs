@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 
 use crate::call::{Call, Controls, Ending, Fallible, NoControls};
 use crate::plan::Plan;
-use crate::{Breaker, Failure, KsefApiError, Limiter, Retry, RetryPolicy};
+use crate::{Breaker, Classify, Failure, KsefApiError, Limiter, Retry, RetryPolicy};
 
 /// A call that the library never has to hold back or cut off.
 #[inline]
@@ -50,6 +50,12 @@ impl Call<&'static Plan, NoControls> {
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> Option<R> {
         self.settle_attempt(Ok(result), None::<fn(KsefApiError) -> R::Error>, classify, on_retry)
+    }
+
+    /// The usual case, which compiles faster with no functions to pass.
+    #[inline]
+    pub fn settle_without_hooks<R: Fallible<Error: Classify>>(&mut self, result: R) -> Option<R> {
+        self.settle(result, Classify::classify, super::ignore)
     }
 }
 

@@ -6,6 +6,7 @@ mod call;
 mod hooks;
 mod known;
 mod probe;
+mod settings;
 mod spare;
 mod ways;
 
@@ -17,12 +18,9 @@ pub use ways::{changed, moved, still_into, still_into_and_debug, used};
 
 pub use crate::call::Fallible;
 pub use crate::clients::recognise;
-pub use crate::plan::{Plan, Role};
+pub use crate::plan::Plan;
 pub use crate::policy::Setting;
-pub use crate::telemetry::Name;
 pub use crate::{Classify, Failure, RetryPolicy};
-
-use std::borrow::Cow;
 
 use crate::{KsefApiError, Retry};
 
@@ -34,10 +32,6 @@ pub fn never<T>() -> T {
 /// Like `never`, with the type taken from the argument.
 pub fn never_like<T>(_: &T) -> T {
     unreachable!()
-}
-
-pub const fn codes(codes: &'static [u32]) -> Cow<'static, [u32]> {
-    Cow::Borrowed(codes)
 }
 
 // `classify` and `convert` take the whole return type, so that a compile error underlines it.

@@ -30,6 +30,7 @@ impl Name {
 /// Why a call ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
+    #[cfg(feature = "metrics")]
     Ok,
     Permanent,
     /// It ran out of attempts, or an inner call did.
@@ -62,6 +63,7 @@ impl Outcome {
     #[cfg(any(feature = "tracing", feature = "metrics"))]
     fn as_str(self) -> &'static str {
         match self {
+            #[cfg(feature = "metrics")]
             Self::Ok => "ok",
             Self::Permanent => "permanent",
             Self::Exhausted => "exhausted",
