@@ -34,7 +34,8 @@ use proc_macro::TokenStream;
 ///
 /// A retry runs the body again. But once a request through an `Adapter` or `send_ksef()` has
 /// succeeded, a later one that fails is retried by itself, and a write that may have reached the
-/// server is never sent again. With another client, annotate a function that sends one request.
+/// server is not sent again unless you write `idempotent = true`. With another client, annotate a
+/// function that sends one request.
 ///
 /// # Options
 ///

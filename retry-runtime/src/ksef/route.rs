@@ -73,9 +73,11 @@ impl Route {
     /// Like `find`, but only where a request is known to be for KSeF: on its own hosts, and on
     /// loopback straight after `/v2`, where test servers stand in for it.
     pub(crate) fn find_on(host: &str, method: &str, path: &str) -> Option<&'static Self> {
-        let (route, before) = Self::find_after(method, path)?;
-        (is_ksef_host(host) || (before.eq_ignore_ascii_case(b"v2") && is_loopback(host)))
-            .then_some(route)
+        if is_ksef_host(host) {
+            return Self::find(method, path);
+        }
+        let (route, before) = is_loopback(host).then(|| Self::find_after(method, path))??;
+        before.eq_ignore_ascii_case(b"v2").then_some(route)
     }
 
     /// The route, and the segment before it.
