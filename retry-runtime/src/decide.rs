@@ -160,7 +160,7 @@ pub(crate) fn retrier<'a>(
             (true, true) => return Retrier::Request(depth),
             (true, false) => return Retrier::Call(depth),
             // The polling loop will check again.
-            (false, false) if plan.role == Role::Check => break,
+            (false, false) if plan.role == Role::Check && failure.transient => break,
             (false, _) => {}
         }
     }

@@ -2,6 +2,7 @@
 
 mod base;
 mod clients;
+mod combinations;
 mod ecosystem;
 mod fault_storm;
 mod in_calls;

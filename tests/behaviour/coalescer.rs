@@ -2,7 +2,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use futures_util::poll;
+use futures_util::{FutureExt, poll};
 use ksef_stand_in::Fault;
 use retry_runtime::{Coalescer, ErrorKind, ksef_retry};
 use tokio::task::JoinHandle;
@@ -128,6 +128,34 @@ async fn a_runner_that_is_no_longer_polled_is_replaced_and_a_slow_one_is_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_replaced_runner_goes_on_if_it_holds_what_the_new_one_needs() {
+    let (coalescer, token) = (Coalescer::<(), u8>::new(), tokio::sync::Mutex::new(0));
+    let refresh = || {
+        coalescer.run((), async || {
+            let mut token = token.lock().await;
+            sleep(ms(100)).await;
+            *token += 1;
+            Ok(*token)
+        })
+    };
+    let mut paused = pin!(refresh());
+    assert!(poll!(&mut paused).is_pending());
+    let resumed = sleep(secs(3)).then(|()| paused);
+    let (old, new) = timeout(secs(4), async { tokio::join!(resumed, refresh()) }).await.unwrap();
+    assert_eq!((old.unwrap(), new.unwrap()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_runners_only_one_writes() {
+    let (coalescer, flaky) = (Coalescer::<(), ()>::new(), Flaky::failing(0));
+    let run = || coalescer.run((), || sleep(ms(100)).then(|()| write(&flaky)));
+    let mut paused = pin!(run());
+    assert!(poll!(&mut paused).is_pending());
+    let (old, new) = tokio::join!(sleep(ms(2150)).then(|()| paused), run());
+    assert_eq!((old.is_ok(), new.is_ok(), flaky.attempts()), (true, true, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_paused_follower_does_not_keep_the_lead_from_the_others() {
     let coalescer = Coalescer::<(), u8>::new();
     let mut runner = Box::pin(coalescer.run((), std::future::pending));
@@ -139,20 +167,38 @@ async fn a_paused_follower_does_not_keep_the_lead_from_the_others() {
     assert_eq!(timeout(secs(2), awake).await.unwrap().unwrap(), 2);
 }
 
+#[ksef_retry(idempotent = false)]
+async fn declared(work: impl AsyncFn() -> Result) -> Result {
+    work().await
+}
+
+async fn unseen_write(flaky: &Flaky) -> Result {
+    flaky.hit()?;
+    sleep(ms(100)).await;
+    Ok(())
+}
+
+async fn write(flaky: &Flaky) -> Result {
+    declared(|| unseen_write(flaky)).await
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_paused_runner_that_has_written_is_not_replaced() {
-    #[ksef_retry(idempotent = false)]
-    async fn write(flaky: &Flaky) -> Result {
-        flaky.hit()?;
-        sleep(ms(100)).await;
-        Ok(())
+    for is_declared_inside in [true, false] {
+        let (coalescer, flaky) = (Coalescer::<(), ()>::new(), Flaky::failing(0));
+        let run = async || {
+            if is_declared_inside {
+                coalescer.run((), || write(&flaky)).await
+            } else {
+                declared(|| coalescer.run((), || unseen_write(&flaky))).await
+            }
+        };
+        let (mut paused, mut follower) = (pin!(run()), pin!(run()));
+        assert!(poll!(&mut paused).is_pending());
+        assert!(timeout(secs(60), &mut follower).await.is_err());
+        paused.await.and(follower.await).unwrap();
+        assert_eq!(flaky.attempts(), 1);
     }
-    let (coalescer, flaky) = (Coalescer::<(), ()>::new(), Flaky::failing(0));
-    let mut paused = pin!(coalescer.run((), || write(&flaky)));
-    assert!(poll!(&mut paused).is_pending());
-    let mut follower = pin!(coalescer.run((), || write(&flaky)));
-    assert!(timeout(secs(60), &mut follower).await.is_err());
-    assert_eq!((paused.await.is_ok(), follower.await.is_ok(), flaky.attempts()), (true, true, 1));
 }
 
 #[tokio::test]

@@ -21,6 +21,11 @@ impl Clock {
         self.restarted.unwrap_or(started) + self.stood_still
     }
 
+    /// The latest restart, or the end of the latest stop, which may lie ahead.
+    pub(super) fn moved_at(&self) -> Option<Instant> {
+        self.restarted.max(self.stopped_until)
+    }
+
     pub(super) fn has_waiters(&self) -> bool {
         self.waiters > 0
     }
@@ -38,7 +43,7 @@ impl Clock {
         self.waiters -= 1;
         if self.waiters == 0 {
             self.stood_still = self.stood_still.saturating_sub(self.stop_ahead(now));
-            self.stopped_until = None;
+            self.stopped_until = self.stopped_until.min(Some(now));
         }
     }
 

@@ -152,13 +152,14 @@ impl Controls {
         else {
             return None;
         };
-        let Some(entries) = record.map(Record::lock) else {
+        let Some(record) = record else {
             return Some(started + allowed);
         };
         // From the second request on, a request's own timer must fire first, so that it can be
         // retried in place. The doubled timeout only catches a request that is no longer polled.
-        let leaves_it_to_requests = entries.counts.sends > 1 && entries.counts.in_flight > 0;
-        Some(entries.clock.zero(started) + allowed * (1 + u32::from(leaves_it_to_requests)))
+        let counts = record.lock().counts;
+        let leaves_it_to_requests = counts.sends > 1 && counts.in_flight > 0;
+        Some(record.timeout_zero(started) + allowed * (1 + u32::from(leaves_it_to_requests)))
     }
 
     /// Ends the attempt. `is_down` goes to the breakers; `None` means that it showed nothing.

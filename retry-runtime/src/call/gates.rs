@@ -21,8 +21,12 @@ use crate::telemetry::metrics::{self, Stopwatch};
 
 #[derive(Default)]
 pub(crate) struct Gates {
-    /// Innermost first. A request or call inside the attempt may take a permit over.
+    /// In the order in which slots are taken: its own limiters, then those of enclosing calls from
+    /// the outermost in. With one order for all, no two attempts hold what the other waits for.
+    ///
+    /// A request or call inside the attempt may take a permit over.
     limiters: SmallVec<[(Limiter, Mutex<Option<Permit>>); 1]>,
+    inherited: usize,
     breakers: SmallVec<[(Breaker, Option<Pass>); 1]>,
     queueing: Option<Queueing>,
 }
@@ -50,6 +54,20 @@ impl Gates {
         if !self.limiters().any(|known| known.is(&limiter)) {
             self.limiters.push((limiter, Mutex::new(None)));
         }
+    }
+
+    /// Adds the limiter of an enclosing call. Call it from the innermost call outwards.
+    pub(crate) fn inherit_limiter(&mut self, limiter: &Limiter) {
+        if !self.limiters().any(|known| known.is(limiter)) {
+            let after_own = self.limiters.len() - self.inherited;
+            self.limiters.insert(after_own, (limiter.clone(), Mutex::new(None)));
+            self.inherited += 1;
+        }
+    }
+
+    pub(super) fn innermost_limiter(&self) -> Option<&Limiter> {
+        let has_own = self.limiters.len() > self.inherited;
+        if has_own { self.limiters().next() } else { self.limiters().last() }
     }
 
     pub(crate) fn add_breaker(&mut self, breaker: Breaker) {
@@ -88,21 +106,52 @@ impl Gates {
         {
             return Poll::Ready(Err(circuit_open(wait)));
         }
-        for (limiter, permit) in &mut self.limiters {
+        ready!(self.poll_slots(name, deadline, cx))?;
+        for (breaker, pass) in &mut self.breakers {
+            *pass = Some(breaker.enter(is_inside).map_err(circuit_open)?);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_slots(
+        &mut self,
+        name: Name,
+        deadline: Option<Instant>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), KsefApiError>> {
+        let has_waited = self.queueing.is_some();
+        let mut rest = &mut self.limiters[..];
+        while let [(limiter, permit), later @ ..] = rest {
             let permit = get_mut(permit);
             if permit.is_none() && self.queueing.is_none() {
                 *permit = take_over_slot(limiter);
             }
             if permit.is_none() {
                 let queueing = self.queueing.get_or_insert_with(Queueing::new);
-                *permit = Some(ready!(queueing.poll(limiter, name, deadline, cx))?);
-                self.queueing = None;
+                let Poll::Ready(taken) = queueing.poll(limiter, name, deadline, cx) else {
+                    give_back_slots(later);
+                    return Poll::Pending;
+                };
+                (*permit, self.queueing) = (Some(taken?), None);
+            }
+            rest = later;
+        }
+        // During a wait for one limiter, the slot of another may have lapsed or been blocked.
+        if has_waited && self.limiters.len() > 1 {
+            let mut permits = self.limiters.iter_mut().map(|(_, permit)| get_mut(permit));
+            if let Some(stale) = permits.find_map(|it| it.take_if(|it| !it.is_usable())) {
+                stale.give_back();
+                return self.poll_slots(name, deadline, cx);
             }
         }
-        for (breaker, pass) in &mut self.breakers {
-            *pass = Some(breaker.enter(is_inside).map_err(circuit_open)?);
-        }
         Poll::Ready(Ok(()))
+    }
+
+    /// Counts the attempt's slots as used, so that they are free one window later.
+    pub(super) fn end_slots(&self) {
+        for (_, permit) in &self.limiters {
+            drop(lock(permit).take());
+        }
     }
 
     /// Undoes `poll_enter`, however far it got, for an attempt that will not be made.
@@ -156,6 +205,15 @@ impl Queueing {
             Poll::Ready(Err(_)) => {}
         }
         polled.map_err(|refusal| no_slot(refusal.retry_after))
+    }
+}
+
+/// Frees the unused slots of these limiters, held here or by an enclosing attempt.
+fn give_back_slots(limiters: &mut [(Limiter, Mutex<Option<Permit>>)]) {
+    for (limiter, permit) in limiters {
+        if let Some(permit) = get_mut(permit).take().or_else(|| take_over_slot(limiter)) {
+            permit.give_back();
+        }
     }
 }
 

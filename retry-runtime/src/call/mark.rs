@@ -81,7 +81,9 @@ impl Mark {
         scope::with(|scopes| {
             for (scope, idempotent) in with_idempotence(&scopes) {
                 if !self.holders.iter().any(|holder| scope.has(&holder.record)) {
-                    let has_timeout = scope.plan.policy.attempt_timeout().is_some();
+                    // The timeouts of a shared run's followers go by its clock.
+                    let has_timeout = scope.plan.policy.attempt_timeout().is_some()
+                        || scope.plan.role == Role::SharedRun;
                     let holder = Holder { record: scope.record(), idempotent, has_timeout };
                     holder.replace(Counts::default(), self.counts);
                     self.holders.push(holder);

@@ -22,7 +22,7 @@ pub use driver::{Call, Ending};
 pub use fallible::Fallible;
 pub(crate) use mark::{Counts, Mark, from_write};
 pub use memory::Lazy;
-pub(crate) use record::Record;
+pub(crate) use record::{Record, Spent};
 pub use settle::Retry;
 pub(crate) use shared_run::SharedRun;
 pub(crate) use wait::{Pause, Wait};

@@ -1,6 +1,8 @@
 //! What the requests and calls inside one attempt have done.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::mark::Counts;
@@ -21,12 +23,16 @@ pub(crate) struct Record(Mutex<Entries>);
 pub(crate) struct Entries {
     pub(crate) counts: Counts,
     pub(super) clock: Clock,
+    /// The records of the shared runs that the attempt waits for, if it has a timeout.
+    pub(super) followed: Vec<Arc<Record>>,
     /// The host and port of the first request, if the call has a limiter.
     pub(crate) first_host: Option<(Box<str>, Option<u16>)>,
     /// A request's failure was handed to the body.
     pub(super) has_failed_request: bool,
     /// Why the body must not run again for that failure.
     pub(crate) gave_up: Option<Outcome>,
+    /// The last request that was retried in place and gave up.
+    pub(crate) spent: Option<Spent>,
     /// Something inside ended with a 429 or a refusal, and a limiter has acted on it.
     pub(super) has_blocked: bool,
     /// Something inside ended with a failure that this call's breaker must not count again.
@@ -37,7 +43,24 @@ pub(crate) struct Entries {
     pub(super) hidden_write: Option<KsefApiError>,
 }
 
+/// What is kept of a request that gave up. Behind the middleware or the layer the body makes an
+/// error of its own from the response, and only the status shows that it is the same failure.
+#[derive(Clone, Copy)]
+pub(crate) struct Spent {
+    pub(crate) attempts: u32,
+    pub(crate) status: Option<u16>,
+}
+
 impl Record {
+    /// The instant from which the timeout counts, for an attempt that `started` then. Waiting for a
+    /// shared run is no hang for as long as that run waits in the library or sends requests.
+    pub(super) fn timeout_zero(&self, started: Instant) -> Instant {
+        let entries = self.lock();
+        let (own, followed) = (entries.clock.zero(started), entries.followed.clone());
+        drop(entries);
+        followed.iter().filter_map(|run| run.lock().clock.moved_at()).fold(own, Instant::max)
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, Entries> {
         lock(&self.0)
     }
@@ -77,6 +100,16 @@ impl Scopes<'_> {
             if scope.plan.role != Role::SharedRun {
                 break;
             }
+        }
+    }
+
+    /// Keeps an annotated function from retrying a request that an inner call has spent.
+    pub(super) fn note_spent(&self, spent: Spent) {
+        if let Some(call) = self.all().next().filter(|scope| scope.plan.role.is_annotated()) {
+            let record = call.record();
+            let mut entries = record.lock();
+            entries.gave_up.get_or_insert(Outcome::Exhausted);
+            entries.spent = Some(spent);
         }
     }
 

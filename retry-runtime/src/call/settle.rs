@@ -208,6 +208,15 @@ impl Settling<'_> {
         if decide::is_given_up(self.plan, failure, attempts, outcome) {
             failure.raise(Flag::GivenUp);
         }
+        let spent = record(self.memory).and_then(|record| record.lock().spent);
+        match (spent.filter(|spent| spent.status == failure.status), &failure.origin) {
+            (Some(spent), Some(origin)) => {
+                origin.set_attempts(spent.attempts);
+                origin.raise(Flag::GivenUp);
+            }
+            (Some(spent), None) => scope::with(|scopes| scopes.note_spent(spent)),
+            (None, _) => {}
+        }
         self.tell_enclosing_attempts(failure);
         if self.plan.role != Role::Request {
             events::giving_up(self.plan.name, attempts, outcome, failure);
@@ -250,7 +259,7 @@ impl Settling<'_> {
         // Prefer the error's own flag: the record's may come from another failure in this attempt.
         let has_blocked =
             failure.origin.as_ref().map_or(has_blocked, |it| it.has(Flag::HasBlocked));
-        if let Some(innermost) = controls.gates().and_then(|gates| gates.limiters().next())
+        if let Some(innermost) = controls.gates().and_then(Gates::innermost_limiter)
             && let Some(block) = decide::block(failure, wait).filter(|_| !has_blocked)
         {
             innermost.block_for(block);

@@ -2,8 +2,12 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use tokio::time::Instant;
+
+use super::gates::Gates;
 use super::mark::{Counts, Mark};
 use super::memory::{Lazy, Memory};
 use super::record::Record;
@@ -19,6 +23,8 @@ pub(crate) struct SharedRun {
     record: Arc<Record>,
     /// The ids of the breakers that have counted the run's failure, so that each counts it once.
     breakers: Mutex<Vec<usize>>,
+    /// A runner is inside a call with `idempotent = false`.
+    is_declared_write: AtomicBool,
 }
 
 /// A caller that waits for another's run. When it is dropped, with or without the result, its
@@ -26,22 +32,34 @@ pub(crate) struct SharedRun {
 pub(crate) struct Follower<'a> {
     run: &'a SharedRun,
     mark: Mark,
+    /// The attempts whose timeouts go by the run's clock.
+    timed: Vec<Arc<Record>>,
 }
 
 impl SharedRun {
     pub(crate) fn follow(&self) -> Follower<'_> {
-        Follower { run: self, mark: Mark::new(Counts { running: 1, ..Counts::default() }) }
+        let timed: Vec<_> = scope::with(|scopes| {
+            let timed = scopes.all().filter(|it| it.plan.policy.attempt_timeout().is_some());
+            timed.map(scope::Scope::record).collect()
+        });
+        for attempt in &timed {
+            attempt.lock().followed.push(self.record.clone());
+        }
+        Follower { run: self, mark: Mark::new(Counts { running: 1, ..Counts::default() }), timed }
     }
 
     /// Runs the work, whose requests the runner's attempts see as their own.
     pub(crate) async fn run<F: Future>(&self, work: impl FnOnce() -> F) -> F::Output {
+        if scope::with(|scopes| scopes.all().any(|it| it.plan.idempotent == Some(false))) {
+            self.is_declared_write.store(true, Relaxed);
+        }
         let (mut memory, mut work) = (Lazy::<Memory>::default(), pin!(work()));
         memory.get_or_insert_default().record = Some(self.record.clone());
         poll_fn(|cx| scope::enter(&PLAN, &mut memory, None, || work.as_mut().poll(cx))).await
     }
 
     pub(crate) fn holds_write(&self) -> bool {
-        self.record.lock().counts.writes > 0
+        self.is_declared_write.load(Relaxed) || self.record.lock().counts.writes > 0
     }
 
     /// Tells a caller's attempts that the run has failed.
@@ -62,9 +80,30 @@ impl SharedRun {
     }
 }
 
+impl Follower<'_> {
+    /// Ends the slots of this caller's attempts if the run is waiting, since it may need them.
+    pub(crate) fn make_way(&self) {
+        if self.run.record.lock().clock.has_waiters() {
+            scope::with(|scopes| {
+                scopes.all().filter_map(scope::Scope::gates).for_each(Gates::end_slots);
+            });
+        }
+    }
+}
+
 impl Drop for Follower<'_> {
     fn drop(&mut self) {
-        let counts = self.run.record.lock().counts;
+        let run = self.run.record.lock();
+        let (counts, moved_at) = (run.counts, run.clock.moved_at());
+        drop(run);
         self.mark.set(counts);
+        for attempt in &self.timed {
+            let mut entries = attempt.lock();
+            let link = entries.followed.iter().position(|it| Arc::ptr_eq(it, &self.run.record));
+            link.map(|at| entries.followed.swap_remove(at));
+            if moved_at.is_some() {
+                entries.clock.restart(Instant::now());
+            }
+        }
     }
 }

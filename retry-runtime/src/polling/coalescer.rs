@@ -35,7 +35,7 @@ pub struct Coalescer<K, T, E = KsefApiError> {
 
 struct Shared<T, E> {
     result: OnceLock<Result<T, E>>,
-    lead: Arc<Lead>,
+    lead: Lead,
     run: SharedRun,
 }
 
@@ -76,10 +76,7 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         let Shared { result, lead, run } = &*seat.shared;
         let mut work = pin!(run.run(work));
         loop {
-            let follower = run.follow();
-            let turn = lead.take(|| !run.holds_write()).await;
-            drop(follower);
-            if let Some(turn) = turn
+            if let Some(turn) = lead.take(run).await
                 && let Some(output) = turn.drive(work.as_mut()).await
             {
                 // Shared before the followers get the result, so that a breaker that they have in
@@ -97,8 +94,11 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
 
     fn board(&self, key: K) -> Seat<'_, K, T, E> {
         let fresh = || {
-            let shared =
-                Shared { result: OnceLock::new(), lead: Arc::default(), run: SharedRun::default() };
+            let shared = Shared {
+                result: OnceLock::new(),
+                lead: Lead::default(),
+                run: SharedRun::default(),
+            };
             Flight { shared: Arc::new(shared), callers: 0 }
         };
         let mut flights = lock(&self.flights);

@@ -2,6 +2,9 @@
 //!
 //! The work may borrow, so it cannot be spawned, and it moves only while its caller is polled. If
 //! that caller sits in a paused stream, another must take the lead, or all would wait for ever.
+//!
+//! The old runner may hold a lock that the new one needs, so it goes on when it is polled again:
+//! whoever was polled last has the lead. Only a write fixes the lead, so that it is sent once.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -12,6 +15,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use crate::call::SharedRun;
 use crate::sync::lock;
 
 /// How long a runner may ignore a wake-up, and how often waiting callers look.
@@ -25,15 +29,17 @@ pub(super) struct Lead {
 
 #[derive(Default)]
 struct State {
-    /// The number of the latest turn.
-    turn: u64,
-    runner: Option<Runner>,
+    runner: Option<Arc<Runner>>,
     is_finished: bool,
 }
 
+/// The waker of one caller's work, which shows whether that caller answers it.
 #[derive(Default)]
-struct Runner {
-    /// `None` during a poll.
+struct Runner(Mutex<Pulse>);
+
+#[derive(Default)]
+struct Pulse {
+    /// The caller's own waker. `None` during a poll.
     waker: Option<Waker>,
     is_woken: bool,
     /// When a waiting caller first saw `is_woken`.
@@ -42,17 +48,15 @@ struct Runner {
 
 /// The right to poll the work. Dropping it passes the lead on.
 pub(super) struct Turn<'a> {
-    lead: &'a Arc<Lead>,
-    number: u64,
+    lead: &'a Lead,
+    run: &'a SharedRun,
+    runner: Arc<Runner>,
 }
 
 impl Lead {
-    /// Waits for the lead, or gives `None` once the work is finished. A runner that is no longer
-    /// polled is replaced only if its work `can_be_repeated`.
-    pub(super) async fn take(
-        self: &Arc<Self>,
-        can_be_repeated: impl Fn() -> bool,
-    ) -> Option<Turn<'_>> {
+    /// Follows `run` until this caller has the lead, or gives `None` once the work is finished.
+    pub(super) async fn take<'a>(&'a self, run: &'a SharedRun) -> Option<Turn<'a>> {
+        let follower = run.follow();
         loop {
             let changed = self.changed.notified();
             {
@@ -60,42 +64,41 @@ impl Lead {
                 if state.is_finished {
                     return None;
                 }
-                if state.runner.as_mut().is_none_or(|it| it.is_paused() && can_be_repeated()) {
-                    state.runner = Some(Runner::default());
-                    state.turn += 1;
-                    return Some(Turn { lead: self, number: state.turn });
+                if state.runner.as_ref().is_none_or(|it| it.is_paused() && !run.holds_write()) {
+                    let runner = state.runner.insert(Arc::default()).clone();
+                    return Some(Turn { lead: self, run, runner });
                 }
             }
+            follower.make_way();
             _ = timeout(GRACE, changed).await;
         }
     }
 }
 
-impl Runner {
-    fn is_paused(&mut self) -> bool {
-        self.is_woken
-            && self.waker.is_some()
-            && self.late_since.get_or_insert_with(Instant::now).elapsed() >= GRACE
-    }
-}
-
 impl Turn<'_> {
-    /// Runs `work` to its end, or gives `None` if another caller has taken the lead.
+    /// Runs `work` to its end, or gives `None` if another caller has finished or sent a write.
     pub(super) async fn drive<F: Future>(&self, mut work: Pin<&mut F>) -> Option<F::Output> {
-        let waker = Waker::from(self.lead.clone());
+        let waker = Waker::from(self.runner.clone());
         poll_fn(|cx| {
-            if self.with_runner(|runner| *runner = Runner::default()).is_none() {
-                return Poll::Ready(None);
+            let mut state = lock(&self.lead.state);
+            if !self.leads(&state) {
+                if state.is_finished || self.run.holds_write() {
+                    return Poll::Ready(None);
+                }
+                // That poll may be sending a write, so look again after it.
+                if state.runner.as_ref().is_some_and(|other| lock(&other.0).waker.is_none()) {
+                    drop(state);
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                state.runner = Some(self.runner.clone());
             }
+            *lock(&self.runner.0) = Pulse::default();
+            drop(state);
+
             let polled = work.as_mut().poll(&mut Context::from_waker(&waker));
             if polled.is_pending() {
-                let was_woken = self.with_runner(|runner| {
-                    runner.waker = Some(cx.waker().clone());
-                    runner.is_woken
-                });
-                if was_woken == Some(true) {
-                    cx.waker().wake_by_ref();
-                }
+                self.runner.park(cx.waker());
             }
             polled.map(Some)
         })
@@ -108,30 +111,46 @@ impl Turn<'_> {
         self.lead.changed.notify_waiters();
     }
 
-    fn with_runner<T>(&self, f: impl FnOnce(&mut Runner) -> T) -> Option<T> {
-        let mut state = lock(&self.lead.state);
-        let is_mine = state.turn == self.number;
-        state.runner.as_mut().filter(|_| is_mine).map(f)
+    fn leads(&self, state: &State) -> bool {
+        state.runner.as_ref().is_some_and(|runner| Arc::ptr_eq(runner, &self.runner))
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.lead.state);
-        if state.turn == self.number {
-            let runner = state.runner.take();
-            drop((state, runner));
+        if self.leads(&state) {
+            state.runner = None;
+            drop(state);
             self.lead.changed.notify_one();
         }
     }
 }
 
-impl Wake for Lead {
+impl Runner {
+    fn park(&self, waker: &Waker) {
+        let mut pulse = lock(&self.0);
+        pulse.waker = Some(waker.clone());
+        if pulse.is_woken {
+            drop(pulse);
+            waker.wake_by_ref();
+        }
+    }
+
+    fn is_paused(&self) -> bool {
+        let mut pulse = lock(&self.0);
+        pulse.is_woken
+            && pulse.waker.is_some()
+            && pulse.late_since.get_or_insert_with(Instant::now).elapsed() >= GRACE
+    }
+}
+
+impl Wake for Runner {
     fn wake(self: Arc<Self>) {
-        let waker = lock(&self.state).runner.as_mut().and_then(|runner| {
-            runner.is_woken = true;
-            runner.waker.clone()
-        });
+        let mut pulse = lock(&self.0);
+        pulse.is_woken = true;
+        let waker = pulse.waker.clone();
+        drop(pulse);
         if let Some(waker) = waker {
             waker.wake();
         }

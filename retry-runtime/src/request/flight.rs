@@ -12,7 +12,7 @@ use super::target::{Safety, Target};
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::call::scope::{self, Scope, Scopes};
-use crate::call::{Call, Controls, Counts, Ending, Mark, Pause, Record, Retry};
+use crate::call::{Call, Controls, Counts, Ending, Mark, Pause, Record, Retry, Spent};
 use crate::decide::{self, Enclosing, Retrier};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
 use crate::ksef::route::Route;
@@ -99,11 +99,11 @@ impl Flight {
 
     /// Marks the request as sent before it goes out, so that the mark stands if the future is
     /// dropped. Gives the earlier counts, to pass to `answered` and `landed`.
-    pub(super) fn take_off(&mut self) -> Counts {
+    pub(super) fn take_off(&mut self, times_itself: bool) -> Counts {
         let mut before = self.mark.counts();
         // From the second send on, an attempt leaves its timeout to the request's timer. A request
-        // that is always retried in place needs that at once, so its first send counts twice.
-        before.sends += 1 + u32::from(self.is_always_in_place && before.sends == 0);
+        // that `times_itself` needs that at once, so its first send counts twice.
+        before.sends += 1 + u32::from(times_itself && before.sends == 0);
         let doubt = Counts::in_doubt(self.safety == Safety::Write);
         self.mark.join();
         self.mark.set(Counts {
@@ -270,7 +270,10 @@ impl Flight {
     /// Keeps the call that lent its timing from running its body again for this failure.
     fn give_up(&mut self, scopes: &Scopes<'_>, failure: &Failure, outcome: Outcome) {
         if let Some(attempt) = &self.retried_in {
-            attempt.lock().gave_up.get_or_insert(outcome);
+            let (mut entries, attempts) = (attempt.lock(), self.call.attempts());
+            entries.gave_up.get_or_insert(outcome);
+            entries.spent = (attempts > 1).then_some(Spent { attempts, status: failure.status });
+            drop(entries);
             // The request has blocked its own limiters. Keep its 429 from blocking an enclosing
             // call's limiter, which does not count this request.
             failure.raise(Flag::HasBlocked);

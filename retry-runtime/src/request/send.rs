@@ -162,7 +162,7 @@ impl<'a> Sender<'a> {
             (false, Some(_), Some(spare)) => Redirects::BehindA401(spare),
             _ => Redirects::All,
         };
-        let before = flight.take_off();
+        let before = flight.take_off(timer.overrides_attempt());
         timer.start();
         let sent = {
             let mut sending = pin!(transport.send(request, redirects));

@@ -44,7 +44,11 @@ impl Timer {
         let timed =
             scopes.governing().filter_map(|it| Some((it.plan.policy.attempt_timeout()?, it)));
         let (allowed, scope) = timed.min_by_key(|&(allowed, _)| allowed)?;
-        let attempt = (!is_always_in_place).then(|| scope.record());
+        // A call that would not retry must not cut off a request that an outer one retries in place.
+        let is_in_place = is_always_in_place
+            || (scope.plan.policy.max_attempts() == 1
+                && scopes.governing().any(|it| it.record().lock().shows_progress(0)));
+        let attempt = (!is_in_place).then(|| scope.record());
         Some(Self::new(Limit::Whole { allowed, attempt }))
     }
 
@@ -66,6 +70,11 @@ impl Timer {
 
     fn new(limit: Limit) -> Self {
         Self { limit, due: None, alarm: Alarm::default() }
+    }
+
+    /// Whether it fires from the first send on, which an attempt's own timeout must allow for.
+    pub(super) fn overrides_attempt(&self) -> bool {
+        matches!(self.limit, Limit::Whole { attempt: None, .. })
     }
 
     /// The request goes on the wire.
@@ -102,7 +111,9 @@ impl Timer {
             return self.poll_expiry(cx);
         }
         let message = match &self.limit {
-            Limit::Whole { attempt: Some(it), .. } if it.lock().counts.sends < 2 => {
+            Limit::Whole { attempt: Some(it), allowed } if it.lock().counts.sends < 2 => {
+                // The attempt's clock may be standing still, with a second request to come.
+                _ = self.alarm.poll_urgent(Instant::now() + *allowed, cx);
                 return Poll::Pending;
             }
             Limit::Whole { .. } => "the request outlasted `attempt_timeout_ms`",

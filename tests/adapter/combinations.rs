@@ -1,0 +1,194 @@
+//! Limiters, coalescers, polling and nested calls around one adapter.
+
+use std::future::pending;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use ksef_stand_in::Fault;
+use retry_runtime::{
+    Adapter, Coalescer, Limiter, PollPolicy, Progress, Quota, RetryPolicy, ksef_retry, poll_until,
+    with_http_retry,
+};
+use tokio::time::{Instant, sleep};
+
+use crate::Result;
+use crate::clients::{Setup, Via};
+use crate::model::{BASE, Model, answer, plain_adapter};
+use crate::support::{ms, secs};
+
+fn per_second(limit: u32) -> Limiter {
+    Limiter::new(Quota::new().per_second(limit))
+}
+
+/// Answers after 50 ms, the first time with `first`.
+fn slow_model(first: u16, retry_after: Option<u64>) -> Model {
+    let is_first = AtomicBool::new(true);
+    Model::new(move |_| {
+        let status = if is_first.swap(false, Relaxed) { first } else { 200 };
+        async move {
+            sleep(ms(50)).await;
+            answer(status, retry_after)
+        }
+    })
+}
+
+async fn three_reads(model: &Model, adapter: &Adapter) -> Result {
+    for _ in 0..3 {
+        model.get(adapter, "/").await?;
+    }
+    Ok(())
+}
+
+fn assert_paced(model: &Model, limit: usize) {
+    let arrivals = model.arrivals();
+    assert!(arrivals.windows(limit + 1).all(|it| it[limit].at - it[0].at >= secs(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_calls_limiter_and_an_adapters_do_not_stall_each_other() {
+    for (of_call, of_adapter, calls) in [(1, 1, 2), (2, 2, 10), (10, 3, 40), (3, 10, 40)] {
+        let (model, limiter) = (slow_model(200, None), per_second(of_call));
+        let (adapter, start) = (plain_adapter().limit(per_second(of_adapter)), Instant::now());
+        let call = || with_http_retry(|| three_reads(&model, &adapter), RetryPolicy::default());
+        assert!(
+            join_all((0..calls).map(|_| call().limit(&limiter))).await.iter().all(Result::is_ok)
+        );
+        let limit = of_call.min(of_adapter);
+        assert!(start.elapsed() <= ms(1100) * 3 * calls / limit, "{:?}", start.elapsed());
+        assert_paced(&model, limit as usize);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limiters_of_nested_calls_do_not_stall_each_other() {
+    let (model, adapter, start) = (slow_model(200, None), plain_adapter(), Instant::now());
+    let (outer, inner, policy) = (per_second(2), per_second(2), RetryPolicy::default());
+    let reads = || with_http_retry(|| three_reads(&model, &adapter), policy).limit(&inner);
+    let twice = || async { reads().await.and(reads().await) };
+    let calls = (0..10).map(|_| with_http_retry(twice, policy).limit(&outer));
+    assert!(join_all(calls).await.iter().all(Result::is_ok));
+    assert!(start.elapsed() <= secs(35), "{:?}", start.elapsed());
+    assert_paced(&model, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_block_that_comes_during_the_wait_for_another_limiter_is_kept() {
+    let (model, first, second) = (Model::scripted([]), per_second(5), per_second(1));
+    let (adapter, start) = (plain_adapter().limit(&first), Instant::now());
+    let reads = with_http_retry(|| three_reads(&model, &adapter), RetryPolicy::default());
+    let block = async {
+        sleep(ms(500)).await;
+        first.block_for(secs(30));
+    };
+    tokio::join!(reads.limit(&second), block).0.unwrap();
+    assert_eq!(model.arrivals()[1].at - start, ms(30_500));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_followers_timeout_stands_still_while_the_runner_waits() {
+    let policy = RetryPolicy::builder().attempt_timeout_ms(300).build().unwrap();
+    let (model, coalescer) = (slow_model(429, Some(5)), Coalescer::<(), Bytes>::new());
+    let (adapter, url) = (plain_adapter(), format!("{BASE}/write"));
+    let write = || coalescer.run((), || model.send(&adapter, "POST", &url, Bytes::new()));
+    assert!(
+        join_all((0..4).map(|_| with_http_retry(write, policy))).await.iter().all(Result::is_ok)
+    );
+    assert_eq!(model.arrivals().len(), 2, "one was refused, and one accepted");
+
+    let (hang, start) = (|| coalescer.run((), pending), Instant::now());
+    let once = RetryPolicy::builder().max_attempts(1).attempt_timeout_ms(300).build().unwrap();
+    tokio::select! { biased;
+        _ = hang() => unreachable!(),
+        result = with_http_retry(hang, once) => assert!(result.is_err()),
+    }
+    assert_eq!(start.elapsed(), ms(300));
+}
+
+#[tokio::test(start_paused = true)]
+async fn followers_do_not_hold_the_slots_that_the_runner_needs() {
+    let (model, adapter, start) = (slow_model(200, None), plain_adapter(), Instant::now());
+    let (limiter, coalescer) = (per_second(2), Coalescer::<(), ()>::new());
+    let shared = || coalescer.run((), || three_reads(&model, &adapter));
+    let calls = (0..20).map(|_| with_http_retry(shared, RetryPolicy::default()).limit(&limiter));
+    assert!(join_all(calls).await.iter().all(Result::is_ok));
+    assert!(start.elapsed() <= secs(15), "{:?}", start.elapsed());
+    assert_eq!(model.arrivals().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nested_calls_do_not_multiply_the_retries_of_the_layer() {
+    #[ksef_retry]
+    async fn own_error(work: impl AsyncFn() -> Result<Bytes>) -> Result<Bytes> {
+        work().await
+    }
+    let (model, adapter) = (Model::scripted([503; 27]), plain_adapter());
+    let inner = async || own_error(async || model.get(&adapter, "/").await).await;
+    let error = own_error(inner).await.unwrap_err();
+    assert_eq!((model.arrivals().len(), error.attempts()), (3, 3));
+}
+
+#[tokio::test]
+async fn nested_calls_do_not_multiply_the_retries_of_the_middleware() {
+    #[ksef_retry(base_delay_ms = 1)]
+    async fn layer(work: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+        work().await
+    }
+    let ksef = ksef_stand_in::StandIn::unlimited().await;
+    ksef.random_faults(0, 1.0, vec![Fault::Json(503)]);
+    let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new());
+    let client = client.with(Adapter::new(ksef.url()).unwrap()).build();
+    let get = async || Ok(client.get(ksef.url()).send().await?.error_for_status().map(drop)?);
+    layer(async || layer(async || layer(&get).await).await).await.unwrap_err();
+    assert_eq!(ksef.seen("/").len(), 3);
+}
+
+#[tokio::test]
+async fn a_first_request_that_hangs_in_a_stream_is_retried_in_place() {
+    #[ksef_retry(base_delay_ms = 1, attempt_timeout_ms = 400)]
+    async fn both(setup: &Setup) -> Result<Vec<Bytes>> {
+        stream::iter(["1", "2"]).map(|name| setup.download(name)).buffered(2).try_collect().await
+    }
+    let mut setup = Setup::start(Via::Reqwest013).await;
+    let limiter = per_second(1);
+    setup.client = setup.client.with(|adapter| adapter.limit(&limiter));
+    setup.ksef.script("/", [Fault::Hang]);
+    let raise = async {
+        sleep(ms(600)).await;
+        limiter.update(Quota::new());
+    };
+    tokio::join!(both(&setup), raise).0.unwrap();
+    assert_eq!(setup.seen("/"), 3);
+}
+
+#[tokio::test]
+async fn an_inner_call_that_only_sets_a_timeout_leaves_a_hang_to_be_retried_in_place() {
+    #[ksef_retry(max_attempts = 1, attempt_timeout_ms = 400)]
+    async fn page(setup: &Setup, name: &str) -> Result<Bytes> {
+        setup.download(name).await
+    }
+    #[ksef_retry(base_delay_ms = 1)]
+    async fn pages(setup: &Setup) -> Result<Bytes> {
+        page(setup, "first").await?;
+        page(setup, "second").await
+    }
+    let setup = Setup::start(Via::Reqwest013).await;
+    setup.ksef.script("second", [Fault::Hang]);
+    pages(&setup).await.unwrap();
+    assert_eq!((setup.seen("first"), setup.seen("second")), (1, 2));
+}
+
+#[tokio::test]
+async fn a_calls_retry_codes_apply_inside_poll_until() {
+    #[ksef_retry(base_delay_ms = 1, retry_codes = [21165])]
+    async fn flow(setup: &Setup) -> Result<Bytes> {
+        setup.download("first").await?;
+        let check = || async { setup.download("second").await.map(Progress::Done) };
+        poll_until(PollPolicy::default(), check).await
+    }
+    let setup = Setup::start(Via::Reqwest013).await;
+    setup.ksef.script("second", [Fault::reply(400, &serde_json::json!({"code": 21165}))]);
+    flow(&setup).await.unwrap();
+    assert_eq!((setup.seen("first"), setup.seen("second")), (1, 2));
+}
