@@ -104,7 +104,9 @@ async fn a_layer_retries_an_unknown_error_and_keeps_trailers() {
     let adapter = Adapter::new("http://api.test").unwrap().policy(quick());
     let response: Result<_, KsefApiError> =
         adapter.layer(server).oneshot(http::Request::new(())).await;
-    let collected = response.unwrap().collect().await.unwrap();
+    let response = response.unwrap();
+    assert!(!http_body::Body::is_end_stream(response.body()));
+    let collected = response.collect().await.unwrap();
     assert_eq!(collected.trailers().unwrap()["etag"], "1");
     assert_eq!(collected.to_bytes(), "x");
 }

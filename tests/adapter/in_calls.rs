@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use crate::Result;
 use crate::clients::{Setup, Via};
-use crate::support::{ms, quick};
+use crate::support::{ms, once, quick, status};
 
 #[ksef_retry(base_delay_ms = 100, attempt_timeout_ms = 200)]
 async fn download(setup: &Setup, runs: &Cell<u32>) -> Result<Bytes> {
@@ -128,4 +128,31 @@ async fn a_setter_changes_no_earlier_clone() {
     let _changed = setup.client.adapter.clone().policy(crate::support::once());
     setup.ksef.script("/", [Fault::Json(503)]);
     setup.download("1").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_adapters_retry_codes_apply_alone_and_in_a_call_and_show_no_outage() {
+    let (mut setup, breaker) = with_breaker(1).await;
+    setup.client = setup.client.with(|adapter| adapter.retry_codes([21165]).policy(quick()));
+    let later = || Fault::reply(400, &serde_json::json!({"code": 21165}));
+    setup.ksef.script("/", [later()]);
+    setup.download("1").await.unwrap();
+    setup.ksef.script("/", [later()]);
+    download(&setup, &Cell::new(0)).await.unwrap();
+    assert_eq!((setup.seen("/"), breaker.state()), (4, BreakerState::Closed));
+}
+
+#[tokio::test]
+async fn a_local_error_after_a_good_request_shows_that_the_service_is_up() {
+    let (setup, breaker) =
+        (Setup::start(Via::Reqwest013).await, Breaker::new().failure_threshold(2));
+    let down = || with_http_retry(|| async { Result::<()>::Err(status(503)) }, once());
+    let save = || async {
+        setup.download("1").await?;
+        Result::<()>::Err(std::io::Error::other("the disk is full").into())
+    };
+    down().breaker(&breaker).await.unwrap_err();
+    with_http_retry(save, once()).breaker(&breaker).await.unwrap_err();
+    down().breaker(&breaker).await.unwrap_err();
+    assert_eq!(breaker.state(), BreakerState::Closed);
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::poll;
 use retry_runtime::{
-    AccessToken, Adapter, Breaker, BreakerState, ErrorKind, KsefApiError, Limiter, Quota,
+    AccessToken, Adapter, Breaker, BreakerState, Classify, ErrorKind, KsefApiError, Limiter, Quota,
     RetryPolicy, ksef_retry, with_http_retry,
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -239,4 +239,43 @@ async fn a_source_that_needs_its_own_token_is_told_so() {
             })
     });
     assert!(model.get(adapter, "/").await.unwrap_err().message().contains("a clone made before"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_that_was_never_used_still_expires() {
+    let ((adapter, _), model) = (counting(plain_adapter(), slowly), Model::scripted([]));
+    assert!(timeout(secs(1), model.get(&adapter, "/")).await.is_err());
+    sleep(secs(1000)).await;
+    model.get(&adapter, "/").await.unwrap();
+    assert_eq!(model.tokens(), ["2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_waited_for_a_token_does_not_send_it_stale() {
+    let ((adapter, _), model) = (counting(plain_adapter(), slowly), Model::scripted([]));
+    let limiter = Limiter::new(Quota::new());
+    let limited = adapter.clone().limit(&limiter);
+    let block = async {
+        sleep(secs(1)).await;
+        limiter.block_for(secs(1000));
+    };
+    let (late, early, ()) = tokio::join!(model.get(&limited, "/"), model.get(&adapter, "/"), block);
+    late.and(early).unwrap();
+    assert_eq!(model.tokens(), ["1", "2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_fails_with_no_clear_answer_leaves_the_request_unsent() {
+    let (adapter, _) = counting(plain_adapter().policy(once()), async |_| Err(status(504)));
+    let error = Model::scripted([]).get(&adapter, "/").await.unwrap_err();
+    assert!(error.classify().is_not_sent() && !error.maybe_processed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_request_after_a_401_takes_a_slot_of_its_own() {
+    let limited = plain_adapter().limit(Limiter::new(Quota::new().per_minute(1)));
+    let ((adapter, _), model) = (counting(limited, slowly), Model::scripted([401]));
+    model.get(&adapter, "/").await.unwrap();
+    let arrivals = model.arrivals();
+    assert!(arrivals[1].at - arrivals[0].at >= secs(60));
 }

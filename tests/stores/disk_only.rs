@@ -190,6 +190,37 @@ pub async fn the_folder_follows_use() {
     assert!(folder.path().join("notes.txt").exists());
 }
 
+pub async fn a_running_process_follows_a_file_that_another_has_rewritten() {
+    pause();
+    let (folder, log) = (tempdir().unwrap(), Log::start());
+    let (ours, theirs) = (hourly(&folder, 200), hourly(&folder, 200));
+    drop(ours.acquire().await);
+    advance(secs(4000)).await;
+    for _ in 0..150 {
+        drop(theirs.acquire().await);
+    }
+    assert_eq!((free_slots(&ours).await, warnings(&log)), (50, vec![]));
+}
+
+pub async fn the_file_of_a_request_that_never_ended_goes_too() {
+    pause();
+    let folder = tempdir().unwrap();
+    std::mem::forget(hourly(&folder, 1).acquire().await);
+    for (after, left) in [(3650, 1), (20, 0)] {
+        advance(secs(after)).await;
+        drop(KsefLimiters::on_disk(&folder).unwrap());
+        assert_eq!(counters(&folder).len(), left);
+    }
+}
+
+pub async fn a_folder_that_was_deleted_is_made_again() {
+    let folder = tempdir().unwrap();
+    let running = hourly(&folder, 3);
+    fs::remove_dir_all(&folder).unwrap();
+    drop(running.acquire().await);
+    assert_eq!(free_slots(&hourly(&folder, 3)).await, 2);
+}
+
 pub async fn waiting_for_the_lock_does_not_stall_the_thread() {
     let folder = tempdir().unwrap();
     let ksef = KsefLimiters::on_disk(&folder).unwrap();
