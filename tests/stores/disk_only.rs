@@ -193,13 +193,17 @@ pub async fn the_folder_follows_use() {
 pub async fn a_running_process_follows_a_file_that_another_has_rewritten() {
     pause();
     let (folder, log) = (tempdir().unwrap(), Log::start());
-    let (ours, theirs) = (hourly(&folder, 200), hourly(&folder, 200));
+    let (ours, theirs) = (hourly(&folder, 25), hourly(&folder, 200));
     drop(ours.acquire().await);
-    advance(secs(4000)).await;
-    for _ in 0..150 {
-        drop(theirs.acquire().await);
+    // The first 60 have expired when the file is rewritten, during the next 20.
+    for requests in [60, 20] {
+        advance(secs(500)).await;
+        for _ in 0..requests {
+            drop(theirs.acquire().await);
+        }
+        advance(secs(3200)).await;
     }
-    assert_eq!((free_slots(&ours).await, warnings(&log)), (50, vec![]));
+    assert_eq!((free_slots(&ours).await, warnings(&log)), (5, vec![]));
 }
 
 pub async fn the_file_of_a_request_that_never_ended_goes_too() {
