@@ -254,12 +254,12 @@ async fn a_token_that_was_never_used_still_expires() {
 async fn a_caller_that_waited_for_a_token_does_not_send_it_stale() {
     let ((adapter, _), model) = (counting(plain_adapter(), slowly), Model::scripted([]));
     let limiter = Limiter::new(Quota::new());
-    let limited = adapter.clone().limit(&limiter);
+    let paced = adapter.clone().limit(&limiter);
     let block = async {
         sleep(secs(1)).await;
         limiter.block_for(secs(1000));
     };
-    let (late, early, ()) = tokio::join!(model.get(&limited, "/"), model.get(&adapter, "/"), block);
+    let (late, early, ()) = tokio::join!(model.get(&paced, "/"), model.get(&adapter, "/"), block);
     late.and(early).unwrap();
     assert_eq!(model.tokens(), ["1", "2"]);
 }
