@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use ksef_stand_in::Fault;
 use retry_runtime::{
-    Adapter, Coalescer, Limiter, PollPolicy, Progress, Quota, RetryPolicy, ksef_retry, poll_until,
-    with_http_retry,
+    Adapter, Coalescer, Failure, KsefLimiters, Limiter, PollPolicy, Progress, Quota, RetryPolicy,
+    ksef_retry, poll_until, with_http_retry,
 };
 use tokio::time::{Instant, sleep};
 
@@ -74,6 +74,33 @@ async fn the_limiters_of_nested_calls_do_not_stall_each_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_limiters_may_come_in_either_order() {
+    let (model, start) = (slow_model(200, None), Instant::now());
+    let limiters = [per_second(2), per_second(2)];
+    let call = async |number: usize| {
+        let adapter = plain_adapter().limit(&limiters[number % 2]);
+        let read = with_http_retry(|| model.get(&adapter, "/"), RetryPolicy::default());
+        read.limit(&limiters[1 - number % 2]).await
+    };
+    assert!(join_all((0..40).map(call)).await.iter().all(Result::is_ok));
+    assert!(start.elapsed() <= secs(21), "{:?}", start.elapsed());
+    assert_paced(&model, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_slow_limiter_spends_no_slot_of_the_route() {
+    let folder = tempfile::tempdir().unwrap();
+    for ksef in [KsefLimiters::new(), KsefLimiters::on_disk(&folder).unwrap()] {
+        let (model, start) = (slow_model(200, None), Instant::now());
+        let slow = Limiter::new(Quota::new().per_minute(5));
+        let adapter = Adapter::ksef(BASE, ksef.context("a")).unwrap().limit(slow);
+        let downloads = (0..60).map(|_| model.get(&adapter, "/invoices/ksef/1"));
+        assert!(join_all(downloads).await.iter().all(Result::is_ok));
+        assert_eq!(start.elapsed().as_secs(), 660);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_block_that_comes_during_the_wait_for_another_limiter_is_kept() {
     let (model, first, second) = (Model::scripted([]), per_second(5), per_second(1));
     let (adapter, start) = (plain_adapter().limit(&first), Instant::now());
@@ -118,6 +145,52 @@ async fn followers_do_not_hold_the_slots_that_the_runner_needs() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn followers_keep_the_slots_that_the_runner_does_not_need() {
+    let (login, model, adapter) = (slow_model(503, None), slow_model(200, None), plain_adapter());
+    let (limiter, coalescer) = (Limiter::new(Quota::new().per_hour(8)), Coalescer::new());
+    let refresh = || with_http_retry(|| login.get(&adapter, "/"), RetryPolicy::default());
+    let start = Instant::now();
+    let download = || async {
+        coalescer.run((), refresh).await?;
+        model.get(&adapter, "/").await
+    };
+    let calls = (0..6).map(|_| with_http_retry(download, RetryPolicy::default()).limit(&limiter));
+    assert!(join_all(calls).await.iter().all(Result::is_ok));
+    assert!(start.elapsed() < secs(2), "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn followers_outlast_a_hang_that_the_runner_retries_in_place() {
+    let (fine, hangs_once) = (slow_model(200, None), AtomicBool::new(true));
+    let hanging = Model::new(move |_| {
+        let hangs = hangs_once.swap(false, Relaxed);
+        async move { if hangs { pending().await } else { answer(200, None) } }
+    });
+    let (adapter, url, coalescer) = (plain_adapter(), format!("{BASE}/write"), Coalescer::new());
+    let flow = || async {
+        fine.send(&adapter, "POST", &url, Bytes::new()).await?;
+        hanging.get(&adapter, "/").await
+    };
+    let policy = RetryPolicy::builder().attempt_timeout_ms(300).build().unwrap();
+    let call = || with_http_retry(|| coalescer.run((), flow), policy);
+    // The follower is polled first, but joins second.
+    let (follower, runner) = tokio::join!(biased; sleep(ms(1)).then(|()| call()), call());
+    assert_eq!((follower.is_ok(), runner.is_ok(), fine.arrivals().len()), (true, true, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_type_that_hides_the_status_does_not_multiply_retries_either() {
+    #[ksef_retry(classify = |()| Failure::transient())]
+    async fn layer(work: impl AsyncFn() -> Result<(), ()>) -> Result<(), ()> {
+        work().await
+    }
+    let (model, adapter) = (Model::scripted([503; 27]), plain_adapter());
+    let get = async || model.get(&adapter, "/").await.map(drop).map_err(drop);
+    layer(async || layer(async || layer(&get).await).await).await.unwrap_err();
+    assert_eq!(model.arrivals().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn nested_calls_do_not_multiply_the_retries_of_the_layer() {
     #[ksef_retry]
     async fn own_error(work: impl AsyncFn() -> Result<Bytes>) -> Result<Bytes> {
@@ -142,6 +215,15 @@ async fn nested_calls_do_not_multiply_the_retries_of_the_middleware() {
     let get = async || Ok(client.get(ksef.url()).send().await?.error_for_status().map(drop)?);
     layer(async || layer(async || layer(&get).await).await).await.unwrap_err();
     assert_eq!(ksef.seen("/").len(), 3);
+
+    // If the outer body ignores that failure, a later one is still retried.
+    let setup = Setup::start(Via::Reqwest013).await;
+    setup.ksef.script("/", [Fault::Json(503)]);
+    let go_on = async || {
+        _ = layer(&get).await;
+        Ok(setup.download("1").await.map(drop)?)
+    };
+    layer(go_on).await.unwrap();
 }
 
 #[tokio::test]

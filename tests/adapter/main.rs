@@ -8,6 +8,7 @@ mod fault_storm;
 mod in_calls;
 mod model;
 mod pacing;
+mod random_limiters;
 mod suite;
 #[path = "../support/mod.rs"]
 mod support;

@@ -6,15 +6,15 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::poll;
+use futures_util::{FutureExt, poll};
 use retry_runtime::{
-    AccessToken, Adapter, Breaker, BreakerState, Classify, ErrorKind, KsefApiError, Limiter, Quota,
-    RetryPolicy, ksef_retry, with_http_retry,
+    AccessToken, Adapter, Breaker, BreakerState, Classify, ErrorKind, KsefApiError, KsefLimiters,
+    Limiter, Quota, RetryPolicy, ksef_retry, with_http_retry,
 };
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
-use crate::model::{BASE, Model, answer, plain_adapter};
+use crate::model::{BASE, Model, answer, plain_adapter, token_of};
 use crate::support::{ms, once, secs, status};
 
 /// An adapter whose source runs `fetch` with the number of the fetch, and the count of them.
@@ -278,4 +278,21 @@ async fn the_request_after_a_401_takes_a_slot_of_its_own() {
     model.get(&adapter, "/").await.unwrap();
     let arrivals = model.arrivals();
     assert!(arrivals[1].at - arrivals[0].at >= secs(60));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_request_after_a_401_gets_a_good_token_however_long_it_waits() {
+    let start = Instant::now();
+    // A token is the second at which it was made, and lasts 15 minutes.
+    let model = Model::new(move |request| {
+        let made = secs(token_of(&request).unwrap().parse().unwrap());
+        let status = if start.elapsed() < made + secs(900) { 200 } else { 401 };
+        sleep(ms(50)).map(move |()| answer(status, None))
+    });
+    let adapter = Adapter::ksef(BASE, KsefLimiters::new().context("a")).unwrap();
+    let (adapter, _) = counting(adapter, move |_| async move {
+        Ok(AccessToken::new(start.elapsed().as_secs().to_string()))
+    });
+    let results = join_all((0..500).map(|_| model.get(&adapter, "/invoices/ksef/1"))).await;
+    assert_eq!(results.iter().filter(|result| result.is_err()).count(), 0);
 }

@@ -23,6 +23,8 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 /// How long a fetch's result is reused, even a failure or a short-lived token, so that many callers
 /// in a row do not cause a fetch each.
 const REST: Duration = Duration::from_secs(1);
+/// For how long a token of unknown lifetime is trusted with a request's last try after a 401.
+const FRESH: Duration = Duration::from_secs(60);
 
 /// What an adapter's [token source](crate::Adapter::token_source) gives. It never prints.
 #[derive(Clone)]
@@ -154,6 +156,11 @@ impl Tokens for TokenCache {
 
     fn reject(&self, number: u64) {
         lock(&self.0.state).token.take_if(|token| token.bearer.number == number);
+    }
+
+    fn reject_if_in_doubt(&self) -> bool {
+        let is_in_doubt = |it: &mut Token| it.expires.is_none() && it.fetched.elapsed() > FRESH;
+        lock(&self.0.state).token.take_if(is_in_doubt).is_some()
     }
 }
 

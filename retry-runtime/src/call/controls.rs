@@ -152,14 +152,7 @@ impl Controls {
         else {
             return None;
         };
-        let Some(record) = record else {
-            return Some(started + allowed);
-        };
-        // From the second request on, a request's own timer must fire first, so that it can be
-        // retried in place. The doubled timeout only catches a request that is no longer polled.
-        let counts = record.lock().counts;
-        let leaves_it_to_requests = counts.sends > 1 && counts.in_flight > 0;
-        Some(record.timeout_zero(started) + allowed * (1 + u32::from(leaves_it_to_requests)))
+        Some(record.map_or(started + allowed, |record| record.timeout(started, allowed)))
     }
 
     /// Ends the attempt. `is_down` goes to the breakers; `None` means that it showed nothing.

@@ -13,7 +13,7 @@ use super::scope;
 use super::wait::Pause;
 use crate::breaker::{Breaker, Pass, Probe};
 use crate::error::{Delivery, ErrorKind, KsefApiError};
-use crate::limiter::{Acquire, Limiter, Permit, WaitLimit};
+use crate::limiter::{Acquire, Entry, Limiter, Permit, WaitLimit};
 use crate::plan::Role;
 use crate::sync::{get_mut, lock};
 use crate::telemetry::Name;
@@ -21,17 +21,17 @@ use crate::telemetry::metrics::{self, Stopwatch};
 
 #[derive(Default)]
 pub(crate) struct Gates {
-    /// In the order in which slots are taken: its own limiters, then those of enclosing calls from
-    /// the outermost in. With one order for all, no two attempts hold what the other waits for.
-    ///
-    /// A request or call inside the attempt may take a permit over.
+    /// Innermost first. A request or call inside the attempt may take a permit over.
     limiters: SmallVec<[(Limiter, Mutex<Option<Permit>>); 1]>,
-    inherited: usize,
     breakers: SmallVec<[(Breaker, Option<Pass>); 1]>,
     queueing: Option<Queueing>,
+    /// It had its slots and gave them back, so it keeps its place before those that came later.
+    has_stepped_aside: bool,
 }
 
 struct Queueing {
+    /// The index of the limiter.
+    at: usize,
     acquire: Acquire,
     since: Stopwatch,
     pause: Pause,
@@ -54,20 +54,6 @@ impl Gates {
         if !self.limiters().any(|known| known.is(&limiter)) {
             self.limiters.push((limiter, Mutex::new(None)));
         }
-    }
-
-    /// Adds the limiter of an enclosing call. Call it from the innermost call outwards.
-    pub(crate) fn inherit_limiter(&mut self, limiter: &Limiter) {
-        if !self.limiters().any(|known| known.is(limiter)) {
-            let after_own = self.limiters.len() - self.inherited;
-            self.limiters.insert(after_own, (limiter.clone(), Mutex::new(None)));
-            self.inherited += 1;
-        }
-    }
-
-    pub(super) fn innermost_limiter(&self) -> Option<&Limiter> {
-        let has_own = self.limiters.len() > self.inherited;
-        if has_own { self.limiters().next() } else { self.limiters().last() }
     }
 
     pub(crate) fn add_breaker(&mut self, breaker: Breaker) {
@@ -113,6 +99,8 @@ impl Gates {
         Poll::Ready(Ok(()))
     }
 
+    /// Takes a slot of every limiter, but holds none while it waits for another. A held slot would
+    /// lapse and count, and two requests could each hold what the other waits for.
     fn poll_slots(
         &mut self,
         name: Name,
@@ -120,43 +108,57 @@ impl Gates {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
         let has_waited = self.queueing.is_some();
-        let mut rest = &mut self.limiters[..];
-        while let [(limiter, permit), later @ ..] = rest {
+        let entry =
+            Entry { comes_from_a_line: has_waited, has_stepped_aside: self.has_stepped_aside };
+        while let Some(at) = self.next_wanted(has_waited) {
+            let (limiter, permit) = &mut self.limiters[at];
             let permit = get_mut(permit);
-            if permit.is_none() && self.queueing.is_none() {
+            if self.queueing.is_none() {
                 *permit = take_over_slot(limiter);
             }
             if permit.is_none() {
-                let queueing = self.queueing.get_or_insert_with(Queueing::new);
+                let queueing = self.queueing.get_or_insert_with(|| Queueing::new(at, entry));
                 let Poll::Ready(taken) = queueing.poll(limiter, name, deadline, cx) else {
-                    give_back_slots(later);
+                    if !queueing.acquire.has_room() {
+                        self.give_back_slots();
+                    }
                     return Poll::Pending;
                 };
                 (*permit, self.queueing) = (Some(taken?), None);
             }
-            rest = later;
         }
-        // During a wait for one limiter, the slot of another may have lapsed or been blocked.
-        if has_waited && self.limiters.len() > 1 {
-            let mut permits = self.limiters.iter_mut().map(|(_, permit)| get_mut(permit));
-            if let Some(stale) = permits.find_map(|it| it.take_if(|it| !it.is_usable())) {
-                stale.give_back();
-                return self.poll_slots(name, deadline, cx);
-            }
-        }
+        self.has_stepped_aside = false;
         Poll::Ready(Ok(()))
     }
 
-    /// Counts the attempt's slots as used, so that they are free one window later.
-    pub(super) fn end_slots(&self) {
-        for (_, permit) in &self.limiters {
-            drop(lock(permit).take());
+    /// The index of the limiter whose slot is to be taken next.
+    fn next_wanted(&mut self, has_waited: bool) -> Option<usize> {
+        if let Some(queueing) = &self.queueing {
+            return Some(queueing.at);
+        }
+        // While a store answered for one limiter, another may have been blocked.
+        let may_be_stale = has_waited && self.limiters.len() > 1;
+        self.limiters.iter_mut().position(|(_, permit)| {
+            let permit = get_mut(permit);
+            if let Some(stale) = permit.take_if(|it| may_be_stale && !it.is_usable()) {
+                stale.give_back();
+            }
+            permit.is_none()
+        })
+    }
+
+    /// Frees the unused slots of these limiters, held here or by an enclosing attempt.
+    fn give_back_slots(&mut self) {
+        for (limiter, permit) in &mut self.limiters {
+            if let Some(permit) = get_mut(permit).take().or_else(|| take_over_slot(limiter)) {
+                permit.give_back();
+            }
         }
     }
 
-    /// Undoes `poll_enter`, however far it got, for an attempt that will not be made.
+    /// Undoes `poll_enter`, however far it got, for an attempt that will not be made now.
     pub(super) fn turn_back(&mut self) {
-        self.queueing = None;
+        (self.queueing, self.has_stepped_aside) = (None, true);
         for (_, permit) in &mut self.limiters {
             if let Some(permit) = get_mut(permit).take() {
                 permit.give_back();
@@ -187,8 +189,13 @@ impl Gates {
 }
 
 impl Queueing {
-    fn new() -> Self {
-        Self { acquire: Acquire::default(), since: Stopwatch::start(), pause: Pause::default() }
+    fn new(at: usize, entry: Entry) -> Self {
+        Self {
+            at,
+            acquire: Acquire::new(entry),
+            since: Stopwatch::start(),
+            pause: Pause::default(),
+        }
     }
 
     fn poll(
@@ -200,7 +207,10 @@ impl Queueing {
     ) -> Poll<Result<Permit, KsefApiError>> {
         let polled = self.acquire.poll(limiter, WaitLimit::Deadline(deadline), Some(name), cx);
         match &polled {
-            Poll::Pending => self.pause.until(self.acquire.next_poll()),
+            Poll::Pending => {
+                self.pause.until(self.acquire.next_poll());
+                scope::with(|scopes| scopes.note_queueing(limiter));
+            }
             Poll::Ready(Ok(_)) => metrics::limiter_passed(name, self.since),
             Poll::Ready(Err(_)) => {}
         }
@@ -208,17 +218,8 @@ impl Queueing {
     }
 }
 
-/// Frees the unused slots of these limiters, held here or by an enclosing attempt.
-fn give_back_slots(limiters: &mut [(Limiter, Mutex<Option<Permit>>)]) {
-    for (limiter, permit) in limiters {
-        if let Some(permit) = get_mut(permit).take().or_else(|| take_over_slot(limiter)) {
-            permit.give_back();
-        }
-    }
-}
-
 /// The slot that an enclosing attempt took of this limiter, unless something has used it.
-fn take_over_slot(wanted: &Limiter) -> Option<Permit> {
+pub(super) fn take_over_slot(wanted: &Limiter) -> Option<Permit> {
     let permit = scope::with(|scopes| {
         let held = scopes.all().filter_map(scope::Scope::gates).flat_map(|gates| &gates.limiters);
         held.filter(|(limiter, _)| limiter.is(wanted)).find_map(|(_, permit)| lock(permit).take())

@@ -1,6 +1,7 @@
 //! What the requests and calls inside one attempt have done.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -8,7 +9,8 @@ use super::clock::Clock;
 use super::mark::Counts;
 use super::scope::Scopes;
 use crate::decide::Effects;
-use crate::error::KsefApiError;
+use crate::error::{Failure, KsefApiError};
+use crate::limiter::Limiter;
 use crate::plan::Role;
 use crate::sync::lock;
 use crate::telemetry::Outcome;
@@ -25,13 +27,15 @@ pub(crate) struct Entries {
     pub(super) clock: Clock,
     /// The records of the shared runs that the attempt waits for, if it has a timeout.
     pub(super) followed: Vec<Arc<Record>>,
+    /// In a shared run's record, the limiter for which it last had to wait.
+    pub(super) queued_for: Option<Limiter>,
     /// The host and port of the first request, if the call has a limiter.
     pub(crate) first_host: Option<(Box<str>, Option<u16>)>,
     /// A request's failure was handed to the body.
     pub(super) has_failed_request: bool,
     /// Why the body must not run again for that failure.
     pub(crate) gave_up: Option<Outcome>,
-    /// The last request that was retried in place and gave up.
+    /// The last request that was retried in place and gave up, here or in an inner call.
     pub(crate) spent: Option<Spent>,
     /// Something inside ended with a 429 or a refusal, and a limiter has acted on it.
     pub(super) has_blocked: bool,
@@ -52,13 +56,18 @@ pub(crate) struct Spent {
 }
 
 impl Record {
-    /// The instant from which the timeout counts, for an attempt that `started` then. Waiting for a
-    /// shared run is no hang for as long as that run waits in the library or sends requests.
-    pub(super) fn timeout_zero(&self, started: Instant) -> Instant {
+    /// When an attempt that `started` then times out. Waiting for a shared run is no hang for as
+    /// long as that run waits in the library or sends requests.
+    pub(super) fn timeout(&self, started: Instant, allowed: Duration) -> Instant {
         let entries = self.lock();
-        let (own, followed) = (entries.clock.zero(started), entries.followed.clone());
+        let own = entries.clock.zero(started) + entries.allowance(allowed);
+        let followed = entries.followed.clone();
         drop(entries);
-        followed.iter().filter_map(|run| run.lock().clock.moved_at()).fold(own, Instant::max)
+        let of_runs = followed.iter().filter_map(|run| {
+            let run = run.lock();
+            Some(run.clock.moved_at()? + run.allowance(allowed))
+        });
+        of_runs.fold(own, Instant::max)
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Entries> {
@@ -72,6 +81,18 @@ impl Entries {
     pub(crate) fn shows_progress(&self, own_running: u32) -> bool {
         let Counts { worked, writes, running, .. } = self.counts;
         worked > 0 || writes > 0 || running > own_running || self.clock.has_waiters()
+    }
+
+    /// From the second request on, a request's own timer must fire first, so that it can be retried
+    /// in place. The doubled timeout only catches a request that is no longer polled.
+    fn allowance(&self, timeout: Duration) -> Duration {
+        timeout * (1 + u32::from(self.counts.sends > 1 && self.counts.in_flight > 0))
+    }
+
+    /// The spent request, if running the body again for `failure` would send that request again.
+    pub(super) fn spent_behind(&self, failure: &Failure) -> Option<Spent> {
+        let may_be_it = |spent: &Spent| failure.status.is_none() || failure.status == spent.status;
+        self.spent.filter(|spent| self.gave_up.is_some() || may_be_it(spent))
     }
 
     pub(super) fn effects(&self) -> Effects {
@@ -106,10 +127,14 @@ impl Scopes<'_> {
     /// Keeps an annotated function from retrying a request that an inner call has spent.
     pub(super) fn note_spent(&self, spent: Spent) {
         if let Some(call) = self.all().next().filter(|scope| scope.plan.role.is_annotated()) {
-            let record = call.record();
-            let mut entries = record.lock();
-            entries.gave_up.get_or_insert(Outcome::Exhausted);
-            entries.spent = Some(spent);
+            call.record().lock().spent = Some(spent);
+        }
+    }
+
+    /// Tells the shared runs around a waiter which limiter holds them back.
+    pub(super) fn note_queueing(&self, limiter: &Limiter) {
+        for run in self.all().filter(|scope| scope.plan.role == Role::SharedRun) {
+            run.record().lock().queued_for = Some(limiter.clone());
         }
     }
 

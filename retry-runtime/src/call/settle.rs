@@ -11,6 +11,7 @@ use super::fallible::Fallible;
 use super::gates::Gates;
 use super::mark::{Counts, Mark};
 use super::memory::{Lazy, Memory};
+use super::record::Spent;
 use super::scope;
 use super::wait::Wait;
 use crate::decide::{self, Decision, Effects, Situation};
@@ -208,13 +209,17 @@ impl Settling<'_> {
         if decide::is_given_up(self.plan, failure, attempts, outcome) {
             failure.raise(Flag::GivenUp);
         }
-        let spent = record(self.memory).and_then(|record| record.lock().spent);
-        match (spent.filter(|spent| spent.status == failure.status), &failure.origin) {
+        match (self.spent_behind(failure), &failure.origin) {
             (Some(spent), Some(origin)) => {
-                origin.set_attempts(spent.attempts);
                 origin.raise(Flag::GivenUp);
+                if spent.status == failure.status {
+                    origin.set_attempts(spent.attempts);
+                }
             }
-            (Some(spent), None) => scope::with(|scopes| scopes.note_spent(spent)),
+            (Some(spent), None) => {
+                let status = failure.status.or(spent.status);
+                scope::with(|scopes| scopes.note_spent(Spent { status, ..spent }));
+            }
             (None, _) => {}
         }
         self.tell_enclosing_attempts(failure);
@@ -227,6 +232,9 @@ impl Settling<'_> {
     /// Counts the attempt, and adds what its error reveals to what its record holds.
     fn note_effects(&mut self, failure: &Failure) -> Effects {
         let mut effects = record(self.memory).map(|it| it.lock().effects()).unwrap_or_default();
+        if self.spent_behind(failure).is_some() {
+            effects.gave_up.get_or_insert(Outcome::Exhausted);
+        }
         let memory = self.memory.get_or_insert_default();
         memory.attempts = memory.attempts.saturating_add(1);
         memory.has_failed_request = false;
@@ -259,7 +267,7 @@ impl Settling<'_> {
         // Prefer the error's own flag: the record's may come from another failure in this attempt.
         let has_blocked =
             failure.origin.as_ref().map_or(has_blocked, |it| it.has(Flag::HasBlocked));
-        if let Some(innermost) = controls.gates().and_then(Gates::innermost_limiter)
+        if let Some(innermost) = controls.gates().and_then(|gates| gates.limiters().next())
             && let Some(block) = decide::block(failure, wait).filter(|_| !has_blocked)
         {
             innermost.block_for(block);
@@ -301,6 +309,10 @@ impl Settling<'_> {
     #[inline]
     fn attempts(&self) -> u32 {
         self.memory.as_ref().map_or(0, |memory| memory.attempts)
+    }
+
+    fn spent_behind(&self, failure: &Failure) -> Option<Spent> {
+        record(self.memory)?.lock().spent_behind(failure)
     }
 
     fn gates(&self) -> Option<&Gates> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::gates::Gates;
+use super::gates::take_over_slot;
 use super::mark::{Counts, Mark};
 use super::memory::{Lazy, Memory};
 use super::record::Record;
@@ -81,12 +81,11 @@ impl SharedRun {
 }
 
 impl Follower<'_> {
-    /// Ends the slots of this caller's attempts if the run is waiting, since it may need them.
+    /// Frees this caller's unused slot if the run has had to wait for that limiter.
     pub(crate) fn make_way(&self) {
-        if self.run.record.lock().clock.has_waiters() {
-            scope::with(|scopes| {
-                scopes.all().filter_map(scope::Scope::gates).for_each(Gates::end_slots);
-            });
+        let wanted = self.run.record.lock().queued_for.clone();
+        if let Some(permit) = wanted.as_ref().and_then(take_over_slot) {
+            permit.give_back();
         }
     }
 }

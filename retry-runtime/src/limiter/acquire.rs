@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::queue::{Refusal, Ticket, Turn, WaitLimit};
+use super::queue::{Entry, Refusal, Ticket, Turn, WaitLimit};
 use super::{Limiter, Permit, watchdog};
 use crate::alarm::Alarm;
 use crate::telemetry::{Name, events};
@@ -15,7 +15,10 @@ const LONG_WAIT: Duration = Duration::from_secs(10);
 
 /// Allocates only if the caller has to wait. Dropping it leaves the line.
 #[derive(Default)]
-pub(crate) struct Acquire(Option<Box<Place>>);
+pub(crate) struct Acquire {
+    place: Option<Box<Place>>,
+    entry: Entry,
+}
 
 struct Place {
     limiter: Limiter,
@@ -23,9 +26,14 @@ struct Place {
     alarm: Alarm,
     since: Instant,
     is_announced: bool,
+    has_room: bool,
 }
 
 impl Acquire {
+    pub(crate) fn new(entry: Entry) -> Self {
+        Self { place: None, entry }
+    }
+
     #[inline]
     pub(crate) fn poll(
         &mut self,
@@ -34,7 +42,7 @@ impl Acquire {
         name: Option<Name>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Refusal>> {
-        let place = if let Some(place) = &mut self.0 {
+        let place = if let Some(place) = &mut self.place {
             place
         } else {
             let now = Instant::now();
@@ -44,24 +52,31 @@ impl Acquire {
                 drop(queue);
                 return Poll::Ready(Ok(Permit::new(limiter, slot, None)));
             }
-            self.0.insert(Box::new(Place {
-                ticket: queue.join(cx.waker(), limit, now)?,
+            self.place.insert(Box::new(Place {
+                ticket: queue.join(cx.waker(), limit, self.entry, now)?,
                 limiter: limiter.clone(),
                 alarm: Alarm::default(),
                 since: now,
                 is_announced: false,
+                has_room: false,
             }))
         };
         let result = ready!(place.poll(limit, name, cx));
-        self.0 = None;
+        self.place = None;
         Poll::Ready(result)
+    }
+
+    /// After a pending poll, whether a slot is free for this waiter, which waits only for the store
+    /// or for those ahead to take theirs.
+    pub(crate) fn has_room(&self) -> bool {
+        self.place.as_ref().is_some_and(|place| place.has_room)
     }
 
     /// After a pending poll, the time by which this expects to be polled again.
     pub(crate) fn next_poll(&self) -> Instant {
         // A store answers, or is given up on, well within a second.
         let soon = Instant::now() + Duration::from_secs(1);
-        self.0.as_ref().and_then(|place| place.alarm.at()).map_or(soon, |at| at.max(soon))
+        self.place.as_ref().and_then(|place| place.alarm.at()).map_or(soon, |at| at.max(soon))
     }
 }
 
@@ -96,6 +111,7 @@ impl Place {
                 Turn::WhenWoken => None,
                 Turn::Later { soonest, check } => Some((soonest, check)),
             };
+            self.has_room = check.is_none_or(|(soonest, _)| soonest <= now);
             let needs_watchdog =
                 queue.watchdog.is_none() && (queue.len() > 1 || queue.leases.is_some());
             if needs_watchdog {

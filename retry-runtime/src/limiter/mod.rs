@@ -19,7 +19,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(crate) use acquire::Acquire;
-pub(crate) use queue::WaitLimit;
+pub(crate) use queue::{Entry, WaitLimit};
 pub use quota::Quota;
 pub(crate) use store::Stores;
 

@@ -37,6 +37,24 @@ pub(crate) enum WaitLimit {
     Deadline(Option<Instant>),
 }
 
+/// Where a waiter joins the line. A newcomer has neither claim, and joins at the back.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entry {
+    /// It has had its turn in another limiter's line, so it takes a slot that is free now. If it
+    /// did not, two long lines would pass their waiters to and fro, and serve none.
+    pub(crate) comes_from_a_line: bool,
+    /// It has had a slot here and given it back, so it stays before those that came later.
+    pub(crate) has_stepped_aside: bool,
+}
+
+/// The parts of the line, front to back. A ticket's top two bits say which it is for.
+#[derive(Clone, Copy)]
+enum Section {
+    TakingAFreeSlot,
+    SteppedAside,
+    Back,
+}
+
 /// A waiter's turn cannot come in time.
 #[derive(Clone, Copy)]
 pub(crate) struct Refusal {
@@ -78,7 +96,7 @@ pub(super) struct Queue {
     waiters: BTreeMap<Ticket, Waiter>,
     /// Waiters that were turned away and have yet to hear of it.
     refused: BTreeMap<Ticket, Refusal>,
-    next_ticket: Ticket,
+    tickets_given: [Ticket; 3],
     /// When the first in line should next be polled.
     first_due: Option<Instant>,
     steps_allowed: usize,
@@ -122,15 +140,27 @@ impl Queue {
         &mut self,
         waker: &Waker,
         limit: WaitLimit,
+        entry: Entry,
         now: Instant,
     ) -> Result<Ticket, Refusal> {
-        if let Some(refusal) = self.refusal_of_newcomer(limit, now) {
+        self.advance(now);
+        let next_in = |section| (section as Ticket) << 62 | self.tickets_given[section as usize];
+        let turn_in = |section| self.turn(self.ahead_of(next_in(section), self.waiters.len()), now);
+        let section = if entry.comes_from_a_line && turn_in(Section::TakingAFreeSlot) == Some(now) {
+            Section::TakingAFreeSlot
+        } else if entry.has_stepped_aside {
+            Section::SteppedAside
+        } else {
+            Section::Back
+        };
+        if let Some(refusal) = limit.refusal(turn_in(section), now) {
             return Err(refusal);
         }
-        self.next_ticket += 1;
+        let ticket = next_in(section);
+        self.tickets_given[section as usize] += 1;
         self.steps_allowed = self.steps_allowed.saturating_add(STEPS_PER_MOVE);
-        self.waiters.insert(self.next_ticket, Waiter { waker: waker.clone(), limit });
-        Ok(self.next_ticket)
+        self.waiters.insert(ticket, Waiter { waker: waker.clone(), limit });
+        Ok(ticket)
     }
 
     pub(super) fn check(
@@ -153,11 +183,8 @@ impl Queue {
             .and_modify(|waiter| waiter.waker.clone_from(waker))
             .or_insert_with(|| Waiter { waker: waker.clone(), limit });
 
-        let first = self.first().unwrap_or(ticket);
-        if first != ticket {
-            // Some of the tickets in between may have left, so this can only overstate.
-            let ahead = usize::try_from(ticket - first).unwrap_or(usize::MAX);
-            let turn = self.turn(ahead.min(self.waiters.len() - 1), now);
+        if self.first() != Some(ticket) {
+            let turn = self.turn(self.ahead_of(ticket, self.waiters.len() - 1), now);
             return turn.map_or(Turn::WhenWoken, |soonest| Turn::Later {
                 soonest,
                 check: soonest + GRACE,
@@ -321,6 +348,13 @@ impl Queue {
 
     fn first(&self) -> Option<Ticket> {
         self.waiters.keys().next().copied()
+    }
+
+    /// How many waiters stand before `ticket`, up to `most`. Some of the tickets in between may
+    /// have left, so this can only overstate.
+    fn ahead_of(&self, ticket: Ticket, most: usize) -> usize {
+        let between = self.first().map_or(0, |first| ticket.saturating_sub(first));
+        usize::try_from(between).map_or(most, |between| between.min(most))
     }
 
     fn turn(&self, ahead: usize, now: Instant) -> Option<Instant> {

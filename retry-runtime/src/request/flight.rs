@@ -240,6 +240,8 @@ impl Flight {
     /// Leaves the failure to the loop of `call`.
     fn hand_over(&mut self, scopes: &Scopes<'_>, call: &Scope<'_>, failure: &Failure) {
         self.borrow_plan(call, failure);
+        // The body has gone on after whatever an inner call gave up on.
+        call.record().lock().spent = None;
         if let Some(outcome) = self.call.settling().hand_over(failure, call.earlier_attempts()) {
             call.record().lock().gave_up = Some(outcome);
         }

@@ -46,6 +46,9 @@ pub(crate) trait Tokens: Sync {
 
     /// The server has refused the token with this number.
     fn reject(&self, number: u64);
+
+    /// Drops the token if it may have expired unnoticed, and says whether it did.
+    fn reject_if_in_doubt(&self) -> bool;
 }
 
 #[derive(Clone)]

@@ -33,7 +33,7 @@ pub(crate) async fn send<T: Transport>(
     let mut behind = None;
     let mut has_renewed = false;
     loop {
-        let (mut failed, spare) = match sender.admit().await {
+        let (mut failed, spare) = match sender.admit(has_renewed).await {
             Err(refusal) => return Err(Failed { error: sender.flight.refused(refusal), behind }),
             Ok(Err(no_token)) => (no_token.into(), Some(request)),
             Ok(Ok(token)) => {
@@ -113,11 +113,16 @@ impl<'a> Sender<'a> {
 
     /// Waits until the request holds its slots and a token that is still good after that wait.
     /// The outer error is a refusal, and the inner one is the token source's.
-    async fn admit(&mut self) -> Result<Result<Option<Bearer>, KsefApiError>, KsefApiError> {
+    async fn admit(
+        &mut self,
+        mut needs_fresh_token: bool,
+    ) -> Result<Result<Option<Bearer>, KsefApiError>, KsefApiError> {
         let mut awaited = None;
         loop {
             self.flight.admit().await?;
             let Some(tokens) = self.tokens else { return Ok(Ok(None)) };
+            // A second 401 is final, and the wait for a slot may have outlasted the renewed token.
+            needs_fresh_token = needs_fresh_token && !tokens.reject_if_in_doubt();
             if let Some(token) = tokens.current(awaited) {
                 return Ok(Ok(Some(token)));
             }

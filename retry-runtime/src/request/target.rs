@@ -90,7 +90,7 @@ pub(super) fn inherit_limiters<'a>(
     for scope in scopes.governing() {
         for limiter in scope.limiters() {
             if is_needed(limiter, scope, &head()) {
-                controls.gates_mut().inherit_limiter(limiter);
+                controls.gates_mut().add_limiter(limiter.clone());
             }
         }
     }
