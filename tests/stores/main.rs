@@ -65,6 +65,7 @@ fn main() -> ExitCode {
         a_call_that_cannot_get_its_turn_is_refused
         update_applies_to_waiting_calls
         contexts_and_routes_count_apart
+        a_request_can_need_two_shared_limiters
     }
     add![local:
         disk_only::a_restart_remembers_windows_and_blocks_with_no_flush,

@@ -3,14 +3,16 @@
 //! use long windows for the rest.
 
 use std::cell::RefCell;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use retry_runtime::{
-    ErrorKind, Group, KsefApiError, KsefLimiters, Limiter, Quota, RateLimits, RetryPolicy,
+    Adapter, ErrorKind, Group, KsefApiError, KsefLimiters, Limiter, Quota, RateLimits, RetryPolicy,
     with_http_retry,
 };
 use tokio::time::{Instant, sleep, timeout};
+use tower::{Layer, ServiceExt, service_fn};
 
 use crate::support::{Flaky, ms, once, secs, too_many};
 
@@ -116,4 +118,28 @@ pub async fn contexts_and_routes_count_apart([ours, theirs]: Pair) {
     assert_eq!(refusal(&a.route("POST", "/tokens")).await, None);
     assert_eq!(refusal(&b.route("GET", "/tokens")).await, None);
     assert!(refusal(&b.group(Group::Anonymous)).await.is_some());
+}
+
+pub async fn a_request_can_need_two_shared_limiters(pair: Pair) {
+    let (starts, window) = (Arc::new(Mutex::new(Vec::new())), ms(100));
+    let send = async |number: usize| {
+        let [first, second] = [("a", 3), ("b", 2)].map(|(id, limit)| {
+            let (context, quota) = (pair[number % 2].context(id), Quota::new().per(limit, window));
+            context.update(&RateLimits::default().with(Group::SessionList, quota));
+            context
+        });
+        let adapter = Adapter::ksef("http://api.test", first).unwrap();
+        let adapter = adapter.limit(second.group(Group::SessionList));
+        let starts = starts.clone();
+        let service = adapter.layer(service_fn(move |_| {
+            starts.lock().unwrap().push(Instant::now());
+            std::future::ready(http::Response::builder().body(String::new()))
+        }));
+        service
+            .oneshot(http::Request::get("http://api.test/sessions").body(()).unwrap())
+            .await
+            .unwrap();
+    };
+    timeout(secs(50), join_all((0..16).map(send))).await.expect("no slot is held until it lapses");
+    assert!(starts.lock().unwrap().windows(3).all(|run| run[2] - run[0] >= window));
 }
