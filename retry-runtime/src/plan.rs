@@ -8,17 +8,16 @@ use crate::telemetry::Name;
 #[doc(hidden)]
 #[derive(Clone)]
 pub struct Plan {
-    pub name: Name,
-    pub policy: RetryPolicy,
-    pub retry_codes: Cow<'static, [u32]>,
-    pub idempotent: Option<bool>,
-    pub role: Role,
+    pub(crate) name: Name,
+    pub(crate) policy: RetryPolicy,
+    pub(crate) retry_codes: Cow<'static, [u32]>,
+    pub(crate) idempotent: Option<bool>,
+    pub(crate) role: Role,
 }
 
 /// What is being attempted.
-#[doc(hidden)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     /// An annotated function.
     Function,
     /// An annotated function that takes a `&mut`, so that an attempt can leave state half changed.

@@ -99,7 +99,9 @@ impl Drop for Follower<'_> {
         for attempt in &self.timed {
             let mut entries = attempt.lock();
             let link = entries.followed.iter().position(|it| Arc::ptr_eq(it, &self.run.record));
-            link.map(|at| entries.followed.swap_remove(at));
+            if let Some(at) = link {
+                entries.followed.swap_remove(at);
+            }
             if moved_at.is_some() {
                 entries.clock.restart(Instant::now());
             }

@@ -5,9 +5,8 @@ pub(crate) mod events;
 pub(crate) mod metrics;
 
 /// The name of an operation.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
-pub enum Name {
+pub(crate) enum Name {
     Given(&'static str),
     /// The `type_name` of a type declared in the function. Unlike `module_path!`, it tells apart
     /// methods of different types, but it cannot be read in a constant.
