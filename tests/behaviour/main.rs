@@ -16,7 +16,6 @@ mod other_error_forms;
 mod paced_work;
 mod paused_streams;
 mod polling;
-mod programs;
 mod schedule;
 mod secrets;
 mod sending;
