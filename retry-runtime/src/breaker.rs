@@ -146,16 +146,16 @@ impl Breaker {
         if let Some(wait) = circuit.refusing_for(|| is_inside(probe)) {
             return Err(wait);
         }
-        let role = match circuit.open_until {
-            None => Role::Ordinary,
-            Some(_) if is_inside(probe) => Role::PartOfProbe,
+        let passage = match circuit.open_until {
+            None => Passage::Ordinary,
+            Some(_) if is_inside(probe) => Passage::PartOfProbe,
             Some(_) => {
                 circuit.probe_until = Some(Instant::now() + circuit.open_for);
                 circuit.epoch += 1;
-                Role::Probe
+                Passage::Probe
             }
         };
-        Ok(Pass { breaker: self.clone(), epoch: circuit.epoch, role })
+        Ok(Pass { breaker: self.clone(), epoch: circuit.epoch, passage })
     }
 
     /// The same for all clones, and for no other breaker that is alive.
@@ -218,11 +218,11 @@ pub(crate) struct Probe {
 pub(crate) struct Pass {
     breaker: Breaker,
     epoch: u64,
-    role: Role,
+    passage: Passage,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum Passage {
     Ordinary,
     Probe,
     PartOfProbe,
@@ -230,14 +230,14 @@ enum Role {
 
 impl Pass {
     pub(crate) fn is(&self, probe: Probe) -> bool {
-        self.role == Role::Probe && self.breaker.probe(self.epoch) == probe
+        self.passage == Passage::Probe && self.breaker.probe(self.epoch) == probe
     }
 
     pub(crate) fn report(self, is_down: bool) {
         let mut circuit = self.breaker.circuit();
         let was_open = circuit.open_until.is_some();
         // A good answer to a slow probe closes the breaker, even if a newer probe has started.
-        let proves_recovery = self.role != Role::Ordinary && was_open && !is_down;
+        let proves_recovery = self.passage != Passage::Ordinary && was_open && !is_down;
         if circuit.epoch != self.epoch && !proves_recovery {
             return;
         }
@@ -264,7 +264,7 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        if self.role == Role::Probe {
+        if self.passage == Passage::Probe {
             let mut circuit = self.breaker.circuit();
             if circuit.epoch == self.epoch {
                 circuit.probe_until = None;

@@ -34,8 +34,6 @@ pub(crate) enum Role {
     SharedRun,
     /// A run of an adapter's token source.
     TokenFetch,
-    /// The scope in which an error is dropped before a retry; see `find_hidden_write`.
-    Discard,
 }
 
 impl Plan {

@@ -16,7 +16,7 @@ use crate::ksef::ContextLimiters;
 use crate::limiter::Limiter;
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
-use crate::request::{Head, Hooks, Options, Reading, Target};
+use crate::request::{Head, Hooks, Options, ReadMode, Target};
 use crate::sync::lock;
 use base::Base;
 use token::TokenCache;
@@ -154,7 +154,7 @@ impl Adapter {
     }
 
     /// Finds the request's route and safety, and the limiters, breaker and token that apply to it.
-    pub(crate) fn prepare(&self, head: &Head<'_>, reading: Reading) -> (Target, Options<'_>) {
+    pub(crate) fn prepare(&self, head: &Head<'_>, reading: ReadMode) -> (Target, Options<'_>) {
         let settings = &*self.0;
         let rest = settings.base.rest_of(&head.address);
         let target = Target::of(head, rest.filter(|_| settings.ksef.is_some()));

@@ -4,10 +4,10 @@ use std::task::{Context, Poll, ready};
 
 use tokio::time::Instant;
 
+use super::frame;
 use super::gates::Gates;
+use super::ledger::Ledger;
 use super::memory::Lazy;
-use super::record::Record;
-use super::scope;
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
@@ -98,7 +98,7 @@ impl Controls {
         let inherited = match self.stage {
             Stage::New => {
                 let own = plan.policy.deadline().map(|allowed| Instant::now() + allowed);
-                let inherited = scope::deadline();
+                let inherited = frame::deadline();
                 self.deadline = own.into_iter().chain(inherited).min();
                 self.stage = Stage::BetweenAttempts;
                 inherited
@@ -124,35 +124,31 @@ impl Controls {
     pub(super) fn poll_cutoff(
         &mut self,
         plan: &Plan,
-        record: Option<&Record>,
+        ledger: Option<&Ledger>,
         cx: &mut Context<'_>,
     ) -> Poll<KsefApiError> {
         // A request inside a call does not watch the deadline: that call does, and drops it.
         let deadline = self.deadline.filter(|_| plan.role != Role::Request);
         let cutoffs = [
             (deadline, ErrorKind::DeadlineExceeded),
-            (self.timeout(plan, record), ErrorKind::Timeout),
+            (self.timeout(plan, ledger), ErrorKind::Timeout),
         ];
         let set = cutoffs.into_iter().filter_map(|(at, kind)| Some((at?, kind)));
         let Some((at, kind)) = set.min_by_key(|&(at, _)| at) else {
             return Poll::Pending;
         };
         ready!(self.alarm.poll_urgent(at, cx));
-        if let Some(mut entries) = record.map(Record::lock) {
-            entries.is_timed_out = true;
-            // Time that ran out in the library's own queue is no sign of an outage.
-            entries.is_counted |= entries.clock.has_waiters() && entries.counts.in_flight == 0;
-        }
+        ledger.inspect(|ledger| ledger.note_timeout());
         Poll::Ready(self.interruption(kind))
     }
 
-    fn timeout(&self, plan: &Plan, record: Option<&Record>) -> Option<Instant> {
+    fn timeout(&self, plan: &Plan, ledger: Option<&Ledger>) -> Option<Instant> {
         let (Stage::Running(Some(started)), Some(allowed)) =
             (self.stage, plan.policy.attempt_timeout())
         else {
             return None;
         };
-        Some(record.map_or(started + allowed, |record| record.timeout(started, allowed)))
+        Some(ledger.map_or(started + allowed, |ledger| ledger.timeout(started, allowed)))
     }
 
     /// Ends the attempt. `is_down` goes to the breakers; `None` means that it showed nothing.

@@ -15,9 +15,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::controls::MaybeControls;
+use super::frame;
+use super::ledger::Ledger;
 use super::memory::{Lazy, Memory};
-use super::record::Record;
-use super::scope;
 use crate::decide::Effects;
 use crate::error::{ErrorKind, KsefApiError};
 use crate::plan::Plan;
@@ -65,7 +65,7 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
         }
     }
 
-    /// Under `idempotent = false`, records this attempt as a write in the enclosing attempts.
+    /// Under `idempotent = false`, enters this attempt as a write in the enclosing attempts.
     #[inline]
     pub(crate) fn declare_write(&mut self) {
         if self.plan.borrow().idempotent == Some(false) {
@@ -73,11 +73,11 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
         }
     }
 
-    /// Polls the body inside the scope of its attempt.
+    /// Polls the body inside the frame of its attempt.
     #[inline]
     pub(crate) fn poll_body<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         let controls = self.controls.get().map(|controls| &*controls);
-        scope::enter(self.plan.borrow(), &mut self.memory, controls, poll)
+        frame::enter(self.plan.borrow(), &mut self.memory, controls, poll)
     }
 
     /// Ready once the wait is over and the attempt holds its slots.
@@ -100,7 +100,7 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
         let Some(controls) = self.controls.get() else {
             return Poll::Pending;
         };
-        controls.poll_cutoff(self.plan.borrow(), record(&self.memory), cx)
+        controls.poll_cutoff(self.plan.borrow(), ledger(&self.memory), cx)
     }
 
     #[inline]
@@ -110,10 +110,10 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
 
     /// What the requests of the attempt that has just ended did.
     pub(crate) fn effects(&self) -> Effects {
-        record(&self.memory).map(|record| record.lock().effects()).unwrap_or_default()
+        ledger(&self.memory).map(Ledger::effects).unwrap_or_default()
     }
 }
 
-pub(super) fn record(memory: &Lazy<Memory>) -> Option<&Record> {
-    Some(memory.as_ref()?.record.as_ref()?)
+pub(super) fn ledger(memory: &Lazy<Memory>) -> Option<&Ledger> {
+    Some(memory.as_ref()?.ledger.as_ref()?)
 }

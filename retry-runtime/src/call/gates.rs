@@ -9,7 +9,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::scope;
+use super::frame;
 use super::wait::Pause;
 use crate::breaker::{Breaker, Pass, Probe};
 use crate::error::{Delivery, ErrorKind, KsefApiError};
@@ -209,7 +209,7 @@ impl Queueing {
         match &polled {
             Poll::Pending => {
                 self.pause.until(self.acquire.next_poll());
-                scope::with(|scopes| scopes.note_queueing(limiter));
+                frame::with(|frames| frames.note_queueing(limiter));
             }
             Poll::Ready(Ok(_)) => metrics::limiter_passed(name, self.since),
             Poll::Ready(Err(_)) => {}
@@ -220,8 +220,8 @@ impl Queueing {
 
 /// The slot that an enclosing attempt took of this limiter, unless something has used it.
 pub(super) fn take_over_slot(wanted: &Limiter) -> Option<Permit> {
-    let permit = scope::with(|scopes| {
-        let held = scopes.all().filter_map(scope::Scope::gates).flat_map(|gates| &gates.limiters);
+    let permit = frame::with(|frames| {
+        let held = frames.all().filter_map(frame::Frame::gates).flat_map(|gates| &gates.limiters);
         held.filter(|(limiter, _)| limiter.is(wanted)).find_map(|(_, permit)| lock(permit).take())
     })?;
     if permit.is_usable() {
@@ -232,11 +232,11 @@ pub(super) fn take_over_slot(wanted: &Limiter) -> Option<Permit> {
 }
 
 fn is_inside(probe: Probe) -> bool {
-    scope::with(|scopes| {
-        scopes.all().any(|scope| {
-            let mut passes = scope.gates().into_iter().flat_map(|gates| &gates.breakers);
+    frame::with(|frames| {
+        frames.all().any(|frame| {
+            let mut passes = frame.gates().into_iter().flat_map(|gates| &gates.breakers);
             // A token fetch counts as part of any probe, since the probe may be waiting for it.
-            scope.plan.role == Role::TokenFetch
+            frame.plan.role == Role::TokenFetch
                 || passes.any(|(_, pass)| pass.as_ref().is_some_and(|pass| pass.is(probe)))
         })
     })

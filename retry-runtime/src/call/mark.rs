@@ -1,13 +1,11 @@
-//! The write guard: a request's entry in the record of every attempt that has polled it.
+//! The write guard: a request's entry in the ledger of every attempt that has polled it.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tokio::time::Instant;
 
-use super::record::Record;
-use super::scope::{self, Scope, Scopes};
-use crate::error::{Flag, KsefApiError};
+use super::frame::{self, Frame, Frames};
+use super::ledger::Ledger;
 use crate::plan::Role;
 
 /// Numbers of requests, by state. An attempt's counts are the sum of the marks that it holds.
@@ -43,7 +41,7 @@ impl Counts {
         }
     }
 
-    fn replace(&mut self, old: Self, new: Self) {
+    pub(super) fn replace(&mut self, old: Self, new: Self) {
         macro_rules! each {
             ($($count:ident)*) => {$(self.$count = self.$count.saturating_sub(old.$count).saturating_add(new.$count);)*};
         }
@@ -52,7 +50,7 @@ impl Counts {
 }
 
 /// One request's share of the counts of the attempts that polled it. When the mark is dropped its
-/// counts stay in their records, except `running` and `in_flight`.
+/// counts stay in their ledgers, except `running` and `in_flight`.
 #[derive(Default)]
 pub(crate) struct Mark {
     counts: Counts,
@@ -60,7 +58,7 @@ pub(crate) struct Mark {
 }
 
 struct Holder {
-    record: Arc<Record>,
+    ledger: Arc<Ledger>,
     /// The `idempotent` option of the outermost call that sets it, from the request up to this
     /// attempt.
     idempotent: Option<bool>,
@@ -78,13 +76,13 @@ impl Mark {
     /// Adds the mark to the attempts that are being polled. Call it on each poll, since a future
     /// can be handed from one attempt to another.
     pub(crate) fn join(&mut self) {
-        scope::with(|scopes| {
-            for (scope, idempotent) in with_idempotence(&scopes) {
-                if !self.holders.iter().any(|holder| scope.has(&holder.record)) {
+        frame::with(|frames| {
+            for (frame, idempotent) in with_idempotence(&frames) {
+                if !self.holders.iter().any(|holder| frame.has(&holder.ledger)) {
                     // The timeouts of a shared run's followers go by its clock.
-                    let has_timeout = scope.plan.policy.attempt_timeout().is_some()
-                        || scope.plan.role == Role::SharedRun;
-                    let holder = Holder { record: scope.record(), idempotent, has_timeout };
+                    let has_timeout = frame.plan.policy.attempt_timeout().is_some()
+                        || frame.plan.role == Role::SharedRun;
+                    let holder = Holder { ledger: frame.ledger(), idempotent, has_timeout };
                     holder.replace(Counts::default(), self.counts);
                     self.holders.push(holder);
                 }
@@ -103,15 +101,15 @@ impl Mark {
         self.counts = counts;
     }
 
-    /// Whether `scope` counts this as a write that may have taken effect.
-    pub(crate) fn is_write_in(&self, scope: &Scope<'_>) -> bool {
-        let holder = self.holders.iter().find(|holder| scope.has(&holder.record));
+    /// Whether `frame` counts this as a write that may have taken effect.
+    pub(crate) fn is_write_in(&self, frame: &Frame<'_>) -> bool {
+        let holder = self.holders.iter().find(|holder| frame.has(&holder.ledger));
         self.counts.under(holder.and_then(|holder| holder.idempotent)).writes > 0
     }
 
     /// Whether an attempt that holds it has run out of time.
     pub(crate) fn is_timed_out(&self) -> bool {
-        self.holders.iter().any(|holder| holder.record.lock().is_timed_out)
+        self.holders.iter().any(|holder| holder.ledger.is_timed_out())
     }
 }
 
@@ -125,39 +123,19 @@ impl Drop for Mark {
 
 impl Holder {
     fn replace(&self, old: Counts, new: Counts) {
-        let mut entries = self.record.lock();
-        entries.counts.replace(old.under(self.idempotent), new.under(self.idempotent));
-        // A long run of requests is not a hang, so from the second on each gets the whole timeout.
-        let begins_or_ends = new.sends != old.sends || new.in_flight != old.in_flight;
-        if self.has_timeout && begins_or_ends && entries.counts.sends > 1 {
-            entries.clock.restart(Instant::now());
-        }
+        self.ledger.recount(
+            old.under(self.idempotent),
+            new.under(self.idempotent),
+            self.has_timeout,
+        );
     }
 }
 
 fn with_idempotence<'a>(
-    scopes: &Scopes<'a>,
-) -> impl Iterator<Item = (&'a Scope<'a>, Option<bool>)> {
-    scopes.all().scan(None, |said, scope| {
-        *said = scope.plan.idempotent.or(*said);
-        Some((scope, *said))
+    frames: &Frames<'a>,
+) -> impl Iterator<Item = (&'a Frame<'a>, Option<bool>)> {
+    frames.all().scan(None, |said, frame| {
+        *said = frame.plan.idempotent.or(*said);
+        Some((frame, *said))
     })
-}
-
-/// Makes an error say that it comes from a write that may have taken effect. That stops a retry
-/// even in an attempt that never polled the write, because it ran in another task.
-pub(crate) fn from_write(mut error: KsefApiError) -> KsefApiError {
-    error.facts_mut().on_drop = Some(report_if_discarded);
-    error.inner().raise(Flag::FromWrite);
-    error.inner().raise(Flag::MaybeProcessed);
-    error
-}
-
-fn report_if_discarded(error: &KsefApiError) {
-    scope::with(|scopes| {
-        let discard = scopes.all().next().filter(|scope| scope.plan.role == Role::Discard);
-        if let Some(discard) = discard.filter(|_| error.inner().has(Flag::FromWrite)) {
-            discard.record().lock().hidden_write.get_or_insert_with(|| error.clone());
-        }
-    });
 }

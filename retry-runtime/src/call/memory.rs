@@ -6,15 +6,15 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use super::ledger::Ledger;
 use super::mark::{Counts, Mark};
-use super::record::Record;
 use super::wait::Wait;
 use crate::error::KsefApiError;
 
 #[derive(Default)]
 pub(super) struct Memory {
-    /// The running attempt's record, created when a request or an inner call first needs it.
-    pub(super) record: Option<Arc<Record>>,
+    /// The running attempt's ledger, created when a request or an inner call first needs it.
+    pub(super) ledger: Option<Arc<Ledger>>,
     /// How many attempts have failed.
     pub(super) attempts: u32,
     pub(super) maybe_processed: bool,

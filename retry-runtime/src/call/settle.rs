@@ -6,18 +6,17 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::controls::{Controls, MaybeControls};
-use super::driver::{Call, Ending, record};
+use super::driver::{Call, Ending, ledger};
 use super::fallible::Fallible;
+use super::frame;
 use super::gates::Gates;
+use super::ledger::{Ledger, Spent};
 use super::mark::{Counts, Mark};
 use super::memory::{Lazy, Memory};
-use super::record::Spent;
-use super::scope;
 use super::wait::Wait;
 use crate::decide::{self, Decision, Effects, Situation};
-use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
+use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, hidden_write};
 use crate::plan::{Plan, Role};
-use crate::policy::RetryPolicy;
 use crate::telemetry::metrics::Stopwatch;
 use crate::telemetry::{Outcome, events, metrics};
 
@@ -91,16 +90,16 @@ impl Settling<'_> {
         let can_convert = convert.is_some();
         let mut convert = |error| convert.as_mut().map(|convert| R::from_error(convert(error)));
         let (failure, retry, result) = match ending {
-            Err(refusal) if !self.is_running() => return convert(self.refused(refusal)),
+            Err(refusal) if !self.is_running() => return convert(self.end_unadmitted(refusal)),
             // Judged before it is converted, since the user's type may keep only a part of it.
             Err(cutoff) => {
                 let failure = cutoff.classify();
-                let retry = self.failed(&failure);
+                let retry = self.retry_or_end(&failure);
                 (failure, retry, convert(cutoff)?)
             }
             Ok(result) => {
                 let failure = classify(result.error()?);
-                let retry = self.failed(&failure);
+                let retry = self.retry_or_end(&failure);
                 (failure, retry, result)
             }
         };
@@ -111,8 +110,9 @@ impl Settling<'_> {
         if can_convert
             && self.plan.idempotent != Some(true)
             && failure.origin.is_none()
-            && let Some(write) = find_hidden_write(result)
+            && let Some(write) = hidden_write::drop_and_find(result)
         {
+            Mark::new(Counts::in_doubt(true));
             self.end(&write.classify(), Outcome::WriteGuard);
             return convert(write);
         }
@@ -120,7 +120,7 @@ impl Settling<'_> {
         None
     }
 
-    fn failed(&mut self, failure: &Failure) -> Option<Retry> {
+    fn retry_or_end(&mut self, failure: &Failure) -> Option<Retry> {
         match self.judge(failure) {
             Ok(retry) => Some(retry),
             Err(outcome) => {
@@ -138,7 +138,7 @@ impl Settling<'_> {
         let wait = decide::wait(&self.plan.policy, is_paced, attempts, failure, rand::random());
         self.leave_gates(failure, effects, wait);
 
-        let deadline = self.controls.as_ref().map_or_else(scope::deadline, |it| it.deadline());
+        let deadline = self.controls.as_ref().map_or_else(frame::deadline, |it| it.deadline());
         let situation = Situation {
             attempts,
             effects,
@@ -171,7 +171,7 @@ impl Settling<'_> {
         }
         let memory = self.memory.get_or_insert_default();
         memory.has_failed_request =
-            memory.record.take().is_some_and(|record| record.lock().has_failed_request);
+            memory.ledger.take().is_some_and(|ledger| ledger.has_failed_request());
         let may_be_refused = self.controls.is_some() || memory.has_failed_request;
         memory.last_error = may_be_refused.then(|| failure.to_error()).flatten();
         memory.wait = Some(Box::pin(Wait::new(retry.delay)));
@@ -179,7 +179,7 @@ impl Settling<'_> {
 
     /// Ends a request whose failure is left to a call that has failed `earlier_attempts` times.
     /// Gives the reason if the request's own limiter or breaker rules that call's retry out.
-    pub(crate) fn hand_over(
+    pub(crate) fn leave_to_call(
         &mut self,
         failure: &Failure,
         earlier_attempts: u32,
@@ -191,7 +191,7 @@ impl Settling<'_> {
     }
 
     /// Ends a call whose next attempt was not let in. It gives the last real error if there is one.
-    pub(crate) fn refused(&mut self, refusal: KsefApiError) -> KsefApiError {
+    pub(crate) fn end_unadmitted(&mut self, refusal: KsefApiError) -> KsefApiError {
         if let Some(controls) = &mut self.controls {
             controls.turn_back();
         }
@@ -218,7 +218,7 @@ impl Settling<'_> {
             }
             (Some(spent), None) => {
                 let status = failure.status.or(spent.status);
-                scope::with(|scopes| scopes.note_spent(Spent { status, ..spent }));
+                frame::with(|frames| frames.note_spent(Spent { status, ..spent }));
             }
             (None, _) => {}
         }
@@ -229,9 +229,9 @@ impl Settling<'_> {
         }
     }
 
-    /// Counts the attempt, and adds what its error reveals to what its record holds.
+    /// Counts the attempt, and adds what its error reveals to what its ledger holds.
     fn note_effects(&mut self, failure: &Failure) -> Effects {
-        let mut effects = record(self.memory).map(|it| it.lock().effects()).unwrap_or_default();
+        let mut effects = ledger(self.memory).map(|it| it.effects()).unwrap_or_default();
         if self.spent_behind(failure).is_some() {
             effects.gave_up.get_or_insert(Outcome::Exhausted);
         }
@@ -261,10 +261,9 @@ impl Settling<'_> {
 
     fn leave_gates(&mut self, failure: &Failure, effects: Effects, wait: Duration) {
         let Some(controls) = &mut self.controls else { return };
-        let inside = record(self.memory).map(|record| record.lock());
         let (has_blocked, is_counted) =
-            inside.map_or((false, false), |it| (it.has_blocked, it.is_counted));
-        // Prefer the error's own flag: the record's may come from another failure in this attempt.
+            ledger(self.memory).map(Ledger::charges).unwrap_or_default();
+        // Prefer the error's own flag: the ledger's may come from another failure in this attempt.
         let has_blocked =
             failure.origin.as_ref().map_or(has_blocked, |it| it.has(Flag::HasBlocked));
         if let Some(innermost) = controls.gates().and_then(|gates| gates.limiters().next())
@@ -277,21 +276,21 @@ impl Settling<'_> {
     }
 
     fn tell_enclosing_attempts(&self, failure: &Failure) {
-        let has_failed_request = match record(self.memory) {
-            Some(record) => record.lock().has_failed_request,
+        let has_failed_request = match ledger(self.memory) {
+            Some(ledger) => ledger.has_failed_request(),
             None => self.memory.as_ref().is_some_and(|memory| memory.has_failed_request),
         };
-        scope::with(|scopes| {
+        frame::with(|frames| {
             if has_failed_request {
-                scopes.note_failed_request();
+                frames.note_failed_request();
             }
             let Some(gates) = self.gates() else { return };
             if failure.delivery == Delivery::HeldBack
                 || (gates.is_paced() && failure.is_rate_limited())
             {
-                scopes.note_blocked();
+                frames.note_blocked();
             }
-            scopes.note_counted(|id| gates.breakers().any(|breaker| breaker.id() == id));
+            frames.note_counted(|id| gates.breakers().any(|breaker| breaker.id() == id));
         });
     }
 
@@ -312,7 +311,7 @@ impl Settling<'_> {
     }
 
     fn spent_behind(&self, failure: &Failure) -> Option<Spent> {
-        record(self.memory)?.lock().spent_behind(failure)
+        ledger(self.memory)?.spent_behind(failure)
     }
 
     fn gates(&self) -> Option<&Gates> {
@@ -322,17 +321,4 @@ impl Settling<'_> {
     fn is_running(&self) -> bool {
         self.controls.as_ref().is_none_or(|controls| controls.is_running())
     }
-}
-
-/// Drops a failed result, and gives the write's error that was inside it, if one was.
-///
-/// Generic code cannot search a user's error type for the error of a write that ran in another
-/// task. But that error's `Drop` records it in a `Role::Discard` scope, so this drops it in one.
-fn find_hidden_write<R>(result: R) -> Option<KsefApiError> {
-    static PLAN: Plan = Plan::new(Role::Discard, "discard", RetryPolicy::ONCE);
-    let mut memory = Lazy::default();
-    scope::enter(&PLAN, &mut memory, None, || drop(result));
-    let write = record(&memory)?.lock().hidden_write.take()?;
-    Mark::new(Counts::in_doubt(true));
-    Some(write)
 }

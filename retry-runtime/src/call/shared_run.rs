@@ -5,13 +5,11 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use tokio::time::Instant;
-
+use super::frame;
 use super::gates::take_over_slot;
+use super::ledger::Ledger;
 use super::mark::{Counts, Mark};
 use super::memory::{Lazy, Memory};
-use super::record::Record;
-use super::scope;
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::sync::lock;
@@ -20,7 +18,7 @@ static PLAN: Plan = Plan::new(Role::SharedRun, "coalescer", RetryPolicy::ONCE);
 
 #[derive(Default)]
 pub(crate) struct SharedRun {
-    record: Arc<Record>,
+    ledger: Arc<Ledger>,
     /// The ids of the breakers that have counted the run's failure, so that each counts it once.
     breakers: Mutex<Vec<usize>>,
     /// A runner is inside a call with `idempotent = false`.
@@ -33,44 +31,44 @@ pub(crate) struct Follower<'a> {
     run: &'a SharedRun,
     mark: Mark,
     /// The attempts whose timeouts go by the run's clock.
-    timed: Vec<Arc<Record>>,
+    timed: Vec<Arc<Ledger>>,
 }
 
 impl SharedRun {
     pub(crate) fn follow(&self) -> Follower<'_> {
-        let timed: Vec<_> = scope::with(|scopes| {
-            let timed = scopes.all().filter(|it| it.plan.policy.attempt_timeout().is_some());
-            timed.map(scope::Scope::record).collect()
+        let timed: Vec<_> = frame::with(|frames| {
+            let timed = frames.all().filter(|it| it.plan.policy.attempt_timeout().is_some());
+            timed.map(frame::Frame::ledger).collect()
         });
         for attempt in &timed {
-            attempt.lock().followed.push(self.record.clone());
+            attempt.follow(&self.ledger);
         }
         Follower { run: self, mark: Mark::new(Counts { running: 1, ..Counts::default() }), timed }
     }
 
     /// Runs the work, whose requests the runner's attempts see as their own.
     pub(crate) async fn run<F: Future>(&self, work: impl FnOnce() -> F) -> F::Output {
-        if scope::with(|scopes| scopes.all().any(|it| it.plan.idempotent == Some(false))) {
+        if frame::with(|frames| frames.all().any(|it| it.plan.idempotent == Some(false))) {
             self.is_declared_write.store(true, Relaxed);
         }
         let (mut memory, mut work) = (Lazy::<Memory>::default(), pin!(work()));
-        memory.get_or_insert_default().record = Some(self.record.clone());
-        poll_fn(|cx| scope::enter(&PLAN, &mut memory, None, || work.as_mut().poll(cx))).await
+        memory.get_or_insert_default().ledger = Some(self.ledger.clone());
+        poll_fn(|cx| frame::enter(&PLAN, &mut memory, None, || work.as_mut().poll(cx))).await
     }
 
     pub(crate) fn holds_write(&self) -> bool {
-        self.is_declared_write.load(Relaxed) || self.record.lock().counts.writes > 0
+        self.is_declared_write.load(Relaxed) || self.ledger.counts().writes > 0
     }
 
     /// Tells a caller's attempts that the run has failed.
     pub(crate) fn share_failure(&self) {
-        scope::with(|scopes| {
-            if self.record.lock().has_failed_request {
-                scopes.note_failed_request();
+        frame::with(|frames| {
+            if self.ledger.has_failed_request() {
+                frames.note_failed_request();
             }
             let mut breakers = lock(&self.breakers);
             let earlier = breakers.len();
-            scopes.note_counted(|breaker| {
+            frames.note_counted(|breaker| {
                 if !breakers.contains(&breaker) {
                     breakers.push(breaker);
                 }
@@ -83,7 +81,7 @@ impl SharedRun {
 impl Follower<'_> {
     /// Frees this caller's unused slot if the run has had to wait for that limiter.
     pub(crate) fn make_way(&self) {
-        let wanted = self.run.record.lock().queued_for.clone();
+        let wanted = self.run.ledger.queued_for();
         if let Some(permit) = wanted.as_ref().and_then(take_over_slot) {
             permit.give_back();
         }
@@ -92,19 +90,9 @@ impl Follower<'_> {
 
 impl Drop for Follower<'_> {
     fn drop(&mut self) {
-        let run = self.run.record.lock();
-        let (counts, moved_at) = (run.counts, run.clock.moved_at());
-        drop(run);
-        self.mark.set(counts);
+        self.mark.set(self.run.ledger.counts());
         for attempt in &self.timed {
-            let mut entries = attempt.lock();
-            let link = entries.followed.iter().position(|it| Arc::ptr_eq(it, &self.run.record));
-            if let Some(at) = link {
-                entries.followed.swap_remove(at);
-            }
-            if moved_at.is_some() {
-                entries.clock.restart(Instant::now());
-            }
+            attempt.unfollow(&self.run.ledger);
         }
     }
 }

@@ -8,25 +8,22 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::record::Record;
-use super::scope;
+use super::frame;
+use super::ledger::Ledger;
 
 /// Stops the clocks of enclosing attempts until it is dropped.
 #[derive(Default)]
-pub(crate) struct Pause(Vec<Arc<Record>>);
+pub(crate) struct Pause(Vec<Arc<Ledger>>);
 
 impl Pause {
     /// Call it whenever the wait is pending, with the time by which it will be polled again.
     pub(crate) fn until(&mut self, next_poll: Instant) {
-        scope::with(|scopes| {
-            for scope in scopes.all() {
-                let record = scope.record();
-                let clock = &mut record.lock().clock;
-                if !self.0.iter().any(|known| scope.has(known)) {
-                    self.0.push(record.clone());
-                    clock.add_waiter();
-                }
-                clock.stop_until(next_poll, Instant::now());
+        frame::with(|frames| {
+            for frame in frames.all() {
+                let ledger = frame.ledger();
+                let is_new = !self.0.iter().any(|known| frame.has(known));
+                ledger.stop_clock(next_poll, is_new);
+                self.0.extend(is_new.then_some(ledger));
             }
         });
     }
@@ -34,8 +31,8 @@ impl Pause {
 
 impl Drop for Pause {
     fn drop(&mut self) {
-        for record in &self.0 {
-            record.lock().clock.remove_waiter(Instant::now());
+        for ledger in &self.0 {
+            ledger.remove_waiter();
         }
     }
 }

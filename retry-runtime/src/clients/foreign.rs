@@ -5,7 +5,7 @@ use std::error::Error;
 use std::fmt::Display;
 use std::io;
 
-use crate::call::{Counts, Mark, from_write};
+use crate::call::{Counts, Mark};
 use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
 use crate::ksef::route;
 use crate::text::Clean;
@@ -127,7 +127,7 @@ pub(crate) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefA
     }
     // Record the write in the attempt, in case the body goes on and fails with another error.
     Mark::new(Counts::in_doubt(true));
-    from_write(converted)
+    converted.of_write()
 }
 
 impl KsefApiError {

@@ -13,7 +13,7 @@ use super::pin_in_place;
 use super::v013::binding::{Execute, Reqwest};
 use crate::adapter::Adapter;
 use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError};
-use crate::request::{self, Behind, Reading, Received, Transport};
+use crate::request::{self, Behind, ReadMode, Received, Transport};
 
 /// Retries in place, and runs later middleware for each attempt. The last response comes back
 /// whatever its status. An error of the library's own is a `KsefApiError` in `Error::Middleware`.
@@ -33,7 +33,7 @@ impl Middleware for Adapter {
         pin_in_place(move || async move {
             let mut transport = Reqwest::new(Rest { next, extensions }, true);
             let (target, options) =
-                self.prepare(&Reqwest::<Rest<'_>>::head(&request), Reading::Ahead);
+                self.prepare(&Reqwest::<Rest<'_>>::head(&request), ReadMode::Ahead);
             let received = match request::send(&mut transport, request, target, options).await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {

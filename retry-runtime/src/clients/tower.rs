@@ -20,7 +20,9 @@ use super::foreign::{convert, search};
 use super::pin_in_place;
 use crate::adapter::Adapter;
 use crate::error::{Delivery, ErrorKind, Failure, KsefApiError};
-use crate::request::{self, Address, Behind, Head, ReadAhead, Reading, Redirects, Sent, Transport};
+use crate::request::{
+    self, Address, Behind, Head, ReadAhead, ReadMode, Redirects, Sent, Transport,
+};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -63,7 +65,8 @@ where
         let (adapter, mut transport) =
             (self.adapter.clone(), Inner(self.inner.clone(), PhantomData));
         pin_in_place(move || async move {
-            let (target, options) = adapter.prepare(&Inner::<S, B>::head(&request), Reading::Ahead);
+            let (target, options) =
+                adapter.prepare(&Inner::<S, B>::head(&request), ReadMode::Ahead);
             let received = match request::send(&mut transport, request, target, options).await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::time::Duration;
 use std::{io, iter};
 
-use super::{Delivery, ErrorKind, KsefApiError};
+use super::{Delivery, ErrorKind};
 
 /// Clones are handles on the same error. A call has only `&E`, and writes its count of attempts
 /// and its flags through such a handle.
@@ -39,8 +39,6 @@ pub(crate) struct Facts {
     #[cfg(feature = "http")]
     pub(crate) response: Option<Arc<super::KsefResponse>>,
     pub(crate) verdict: Option<Verdict>,
-    /// Lets a call notice this error inside a type that it cannot search.
-    pub(crate) on_drop: Option<fn(&KsefApiError)>,
 }
 
 /// What an adapter's `classify` or `retry_codes` made of an error, in place of what its kind says.
@@ -50,7 +48,7 @@ pub(crate) struct Verdict {
     pub(crate) rate_limited: bool,
 }
 
-/// State that is kept in the error and not in a record, since the error may move to another task.
+/// State that is kept in the error and not in a ledger, since the error may move to another task.
 #[derive(Clone, Copy)]
 pub(crate) enum Flag {
     MaybeProcessed = 1,

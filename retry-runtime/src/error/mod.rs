@@ -4,6 +4,7 @@ mod cause;
 mod delivery;
 mod display;
 mod failure;
+pub(crate) mod hidden_write;
 mod kind;
 #[cfg(feature = "http")]
 mod response;
@@ -171,8 +172,15 @@ impl KsefApiError {
             #[cfg(feature = "http")]
             response: None,
             verdict: None,
-            on_drop: None,
         }))
+    }
+
+    /// Says that it comes from a write that may have taken effect. That stops a retry even in an
+    /// attempt that never polled the write, because it ran in another task.
+    pub(crate) fn of_write(self) -> Self {
+        self.0.raise(Flag::FromWrite);
+        self.0.raise(Flag::MaybeProcessed);
+        self
     }
 
     pub(crate) fn copy_of(cause: &Cause) -> Self {
@@ -191,14 +199,6 @@ impl KsefApiError {
 impl Clone for KsefApiError {
     fn clone(&self) -> Self {
         Self::copy_of(&self.0)
-    }
-}
-
-impl Drop for KsefApiError {
-    fn drop(&mut self) {
-        if let Some(on_drop) = self.0.facts().on_drop {
-            on_drop(self);
-        }
     }
 }
 

@@ -30,7 +30,7 @@ use crate::sync::lock;
 /// # }
 /// ```
 pub struct Coalescer<K, T, E = KsefApiError> {
-    flights: Arc<Mutex<HashMap<K, Flight<T, E>>>>,
+    rounds: Arc<Mutex<HashMap<K, Round<T, E>>>>,
 }
 
 struct Shared<T, E> {
@@ -39,12 +39,12 @@ struct Shared<T, E> {
     run: SharedRun,
 }
 
-struct Flight<T, E> {
+struct Round<T, E> {
     shared: Arc<Shared<T, E>>,
     callers: usize,
 }
 
-/// A caller's part in a flight.
+/// A caller's part in a round.
 struct Seat<'a, K: Eq + Hash, T, E> {
     coalescer: &'a Coalescer<K, T, E>,
     key: K,
@@ -55,7 +55,7 @@ impl<K, T, E> Coalescer<K, T, E> {
     /// A coalescer with nothing running.
     #[must_use]
     pub fn new() -> Self {
-        Self { flights: Arc::default() }
+        Self { rounds: Arc::default() }
     }
 }
 
@@ -76,14 +76,14 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         let Shared { result, lead, run } = &*seat.shared;
         let mut work = pin!(run.run(work));
         loop {
-            if let Some(turn) = lead.take(run).await
-                && let Some(output) = turn.drive(work.as_mut()).await
+            if let Some(baton) = lead.take(run).await
+                && let Some(output) = baton.drive(work.as_mut()).await
             {
                 // Shared before the followers get the result, so that a breaker that they have in
                 // common counts the failure through the runner.
                 let output = output.inspect_err(|_| run.share_failure());
                 let output = result.get_or_init(|| output);
-                turn.finish();
+                baton.finish();
                 return output.clone();
             }
             if let Some(output) = result.get() {
@@ -99,32 +99,32 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
                 lead: Lead::default(),
                 run: SharedRun::default(),
             };
-            Flight { shared: Arc::new(shared), callers: 0 }
+            Round { shared: Arc::new(shared), callers: 0 }
         };
-        let mut flights = lock(&self.flights);
-        let flight = flights.entry(key.clone()).or_insert_with(fresh);
+        let mut rounds = lock(&self.rounds);
+        let round = rounds.entry(key.clone()).or_insert_with(fresh);
         // A caller that comes after the result must not get it: it may be what the caller
         // has just found to be stale.
-        let landed =
-            flight.shared.result.get().is_some().then(|| std::mem::replace(flight, fresh()));
-        flight.callers += 1;
-        let shared = flight.shared.clone();
-        drop((flights, landed));
+        let finished =
+            round.shared.result.get().is_some().then(|| std::mem::replace(round, fresh()));
+        round.callers += 1;
+        let shared = round.shared.clone();
+        drop((rounds, finished));
         Seat { coalescer: self, key, shared }
     }
 }
 
 impl<K: Eq + Hash, T, E> Drop for Seat<'_, K, T, E> {
     fn drop(&mut self) {
-        let mut flights = lock(&self.coalescer.flights);
+        let mut rounds = lock(&self.coalescer.rounds);
         let own =
-            flights.get_mut(&self.key).filter(|flight| Arc::ptr_eq(&flight.shared, &self.shared));
-        let Some(flight) = own else { return };
-        flight.callers -= 1;
-        if flight.callers == 0 {
-            flights.remove(&self.key);
-            if flights.len() <= flights.capacity() / 4 {
-                flights.shrink_to_fit();
+            rounds.get_mut(&self.key).filter(|round| Arc::ptr_eq(&round.shared, &self.shared));
+        let Some(round) = own else { return };
+        round.callers -= 1;
+        if round.callers == 0 {
+            rounds.remove(&self.key);
+            if rounds.len() <= rounds.capacity() / 4 {
+                rounds.shrink_to_fit();
             }
         }
     }
@@ -132,7 +132,7 @@ impl<K: Eq + Hash, T, E> Drop for Seat<'_, K, T, E> {
 
 impl<K, T, E> Clone for Coalescer<K, T, E> {
     fn clone(&self) -> Self {
-        Self { flights: self.flights.clone() }
+        Self { rounds: self.rounds.clone() }
     }
 }
 
@@ -144,6 +144,6 @@ impl<K, T, E> Default for Coalescer<K, T, E> {
 
 impl<K, T, E> fmt::Debug for Coalescer<K, T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Coalescer").field("running", &lock(&self.flights).len()).finish()
+        f.debug_struct("Coalescer").field("running", &lock(&self.rounds).len()).finish()
     }
 }

@@ -47,7 +47,7 @@ struct Pulse {
 }
 
 /// The right to poll the work. Dropping it passes the lead on.
-pub(super) struct Turn<'a> {
+pub(super) struct Baton<'a> {
     lead: &'a Lead,
     run: &'a SharedRun,
     runner: Arc<Runner>,
@@ -55,7 +55,7 @@ pub(super) struct Turn<'a> {
 
 impl Lead {
     /// Follows `run` until this caller has the lead, or gives `None` once the work is finished.
-    pub(super) async fn take<'a>(&'a self, run: &'a SharedRun) -> Option<Turn<'a>> {
+    pub(super) async fn take<'a>(&'a self, run: &'a SharedRun) -> Option<Baton<'a>> {
         let follower = run.follow();
         loop {
             let changed = self.changed.notified();
@@ -66,7 +66,7 @@ impl Lead {
                 }
                 if state.runner.as_ref().is_none_or(|it| it.is_paused() && !run.holds_write()) {
                     let runner = state.runner.insert(Arc::default()).clone();
-                    return Some(Turn { lead: self, run, runner });
+                    return Some(Baton { lead: self, run, runner });
                 }
             }
             follower.make_way();
@@ -75,7 +75,7 @@ impl Lead {
     }
 }
 
-impl Turn<'_> {
+impl Baton<'_> {
     /// Runs `work` to its end, or gives `None` if another caller has finished or sent a write.
     pub(super) async fn drive<F: Future>(&self, mut work: Pin<&mut F>) -> Option<F::Output> {
         let waker = Waker::from(self.runner.clone());
@@ -116,7 +116,7 @@ impl Turn<'_> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Baton<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.lead.state);
         if self.leads(&state) {

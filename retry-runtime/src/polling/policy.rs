@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::call::scope;
+use crate::call::frame;
 use crate::policy::{LONGEST_MS, PolicyError, RetryPolicy, RetryPolicyBuilder, Setting};
 use crate::telemetry::Name;
 
@@ -49,7 +49,7 @@ impl PollPolicy {
 
     pub(super) fn deadline_from_now(&self) -> Instant {
         let own = Instant::now() + self.deadline;
-        scope::deadline().map_or(own, |inherited| inherited.min(own))
+        frame::deadline().map_or(own, |inherited| inherited.min(own))
     }
 
     pub(super) fn name_or(&self, default: &'static str) -> Name {

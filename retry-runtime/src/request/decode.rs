@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::retry_after::retry_after;
-use crate::call::from_write;
 use crate::error::{Delivery, ErrorKind, Facts, KsefApiError, KsefResponse};
 use crate::json::{self, items, text, texts, without_bom};
 use crate::ksef::{error_forms, firewall};
@@ -76,7 +75,7 @@ impl KsefResponse {
         facts.status = Some(self.status.as_u16());
         facts.request_id = request_id(&self.headers);
         facts.response = Some(Arc::new(self.clone()));
-        if self.wrote { from_write(error) } else { error }
+        if self.wrote { error.of_write() } else { error }
     }
 }
 

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::target::{Safety, Target};
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
-use crate::call::scope::{self, Scope, Scopes};
-use crate::call::{Call, Controls, Counts, Ending, Mark, Pause, Record, Retry, Spent};
+use crate::call::frame::{self, Frame, Frames};
+use crate::call::{Call, Controls, Counts, Ending, Ledger, Mark, Pause, Retry, Spent};
 use crate::decide::{self, Enclosing, Retrier};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
 use crate::ksef::route::Route;
@@ -29,7 +29,7 @@ pub(super) struct Flight {
     /// The request has a breaker that no enclosing call has.
     has_own_breaker: bool,
     /// The attempt under whose timing it has been retried in place.
-    retried_in: Option<Arc<Record>>,
+    retried_in: Option<Arc<Ledger>>,
 }
 
 impl Flight {
@@ -42,7 +42,7 @@ impl Flight {
         let running = (!target.is_anonymous()).into();
         let has_own_breaker = controls.breakers().any(|own| {
             let is_own = |breaker: &Breaker| breaker.id() == own.id();
-            scope::with(|scopes| !scopes.all().flat_map(Scope::breakers).any(is_own))
+            frame::with(|frames| !frames.all().flat_map(Frame::breakers).any(is_own))
         });
         Self {
             has_own_breaker,
@@ -98,8 +98,8 @@ impl Flight {
     }
 
     /// Marks the request as sent before it goes out, so that the mark stands if the future is
-    /// dropped. Gives the earlier counts, to pass to `answered` and `landed`.
-    pub(super) fn take_off(&mut self, times_itself: bool) -> Counts {
+    /// dropped. Gives the earlier counts, to pass to `mark_answered` and `mark_ended`.
+    pub(super) fn mark_sent(&mut self, times_itself: bool) -> Counts {
         let mut before = self.mark.counts();
         // From the second send on, an attempt leaves its timeout to the request's timer. A request
         // that `times_itself` needs that at once, so its first send counts twice.
@@ -116,14 +116,19 @@ impl Flight {
     }
 
     /// Takes the mark back as soon as the status shows a refusal, however slow its body is.
-    pub(super) fn answered(&mut self, before: Counts, delivery: Delivery) {
+    pub(super) fn mark_answered(&mut self, before: Counts, delivery: Delivery) {
         if delivery.had_no_effect() {
             self.mark.set(Counts { in_flight: 1, ..before });
         }
     }
 
     /// Records how a sending ended, and says whether a write may have taken effect.
-    pub(super) fn landed(&mut self, before: Counts, delivery: Delivery, has_worked: bool) -> bool {
+    pub(super) fn mark_ended(
+        &mut self,
+        before: Counts,
+        delivery: Delivery,
+        has_worked: bool,
+    ) -> bool {
         let mut counts = before;
         if !delivery.had_no_effect() {
             counts.reached = 1;
@@ -148,7 +153,11 @@ impl Flight {
     }
 
     /// Gives the retry that follows a failure, if one does.
-    pub(super) fn failed(&mut self, error: &KsefApiError, can_go_again: bool) -> Option<Retry> {
+    pub(super) fn retry_or_end(
+        &mut self,
+        error: &KsefApiError,
+        can_go_again: bool,
+    ) -> Option<Retry> {
         if self.mark.counts().maybe_processed > 0 {
             error.inner().raise(Flag::MaybeProcessed);
         }
@@ -156,22 +165,22 @@ impl Flight {
         if self.call.plan.role == Role::LoneRequest {
             return self.retry(&failure, can_go_again && !self.is_redeem).ok();
         }
-        scope::with(|scopes| match self.retrier(&scopes, &failure, can_go_again) {
+        frame::with(|frames| match self.retrier(&frames, &failure, can_go_again) {
             Retrier::Request(depth) if !self.is_redeem => {
-                self.adopt(&scopes, depth, &failure);
+                self.take_on_timing(&frames, depth, &failure);
                 let retry = self.retry(&failure, can_go_again);
-                retry.inspect_err(|&outcome| self.give_up(&scopes, &failure, outcome)).ok()
+                retry.inspect_err(|&outcome| self.forbid_rerun(&frames, &failure, outcome)).ok()
             }
             Retrier::Request(depth) | Retrier::Call(depth) => {
-                self.hand_over(&scopes, scopes.governing().nth(depth)?, &failure);
+                self.leave_to_call(&frames, frames.governing().nth(depth)?, &failure);
                 None
             }
             Retrier::Nobody => {
                 // The policy only decides how long a 429 without `Retry-After` blocks the limiter.
                 self.call.plan.policy =
-                    scopes.innermost_call().map_or(RetryPolicy::ONCE, |it| it.plan.policy);
+                    frames.innermost_call().map_or(RetryPolicy::ONCE, |it| it.plan.policy);
                 if self.retry(&failure, false) != Err(Outcome::Permanent) {
-                    self.give_up(&scopes, &failure, Outcome::Exhausted);
+                    self.forbid_rerun(&frames, &failure, Outcome::Exhausted);
                 }
                 None
             }
@@ -179,22 +188,21 @@ impl Flight {
     }
 
     /// The error with which the request ends when it is not let in.
-    pub(super) fn refused(&mut self, refusal: KsefApiError) -> KsefApiError {
+    pub(super) fn end_unadmitted(&mut self, refusal: KsefApiError) -> KsefApiError {
         let outcome = decide::outcome_of(&refusal.classify());
         let is_first = self.call.attempts() == 0;
-        let error = self.call.settling().refused(refusal);
-        scope::with(|scopes| {
+        let error = self.call.settling().end_unadmitted(refusal);
+        frame::with(|frames| {
             if !is_first {
-                self.give_up(&scopes, &error.classify(), outcome);
+                self.forbid_rerun(&frames, &error.classify(), outcome);
                 return error;
             }
             // If the call is running its body again for this request, it has a real error to give.
-            let call =
-                scopes.innermost_call().filter(|call| call.record().lock().counts.sends == 0);
+            let call = frames.innermost_call().filter(|call| call.ledger().counts().sends == 0);
             let Some((call, last)) = call.and_then(|call| Some((call, call.last_error()?))) else {
                 return error;
             };
-            call.record().lock().gave_up = Some(outcome);
+            call.ledger().note_ruled_out(outcome);
             for flag in [Flag::GivenUp, Flag::HasBlocked, Flag::IsCounted] {
                 last.inner().raise(flag);
             }
@@ -202,30 +210,30 @@ impl Flight {
         })
     }
 
-    fn retrier(&self, scopes: &Scopes<'_>, failure: &Failure, can_go_again: bool) -> Retrier {
-        let attempts = scopes.governing().map(|scope| Enclosing {
-            plan: scope.plan,
-            holds_this_write: self.mark.is_write_in(scope),
-            has_progress: scope.record().lock().shows_progress(self.mark.counts().running),
+    fn retrier(&self, frames: &Frames<'_>, failure: &Failure, can_go_again: bool) -> Retrier {
+        let attempts = frames.governing().map(|frame| Enclosing {
+            plan: frame.plan,
+            holds_this_write: self.mark.is_write_in(frame),
+            has_progress: frame.ledger().shows_progress(self.mark.counts().running),
         });
         let must = self.retried_in.is_some() || (self.is_always_in_place && can_go_again);
         decide::retrier(failure, must, attempts)
     }
 
     /// Takes on the timing of the call at `depth`, and the breakers up to there.
-    fn adopt(&mut self, scopes: &Scopes<'_>, depth: usize, failure: &Failure) {
-        for scope in scopes.governing().take(depth + 1) {
-            for breaker in scope.breakers() {
+    fn take_on_timing(&mut self, frames: &Frames<'_>, depth: usize, failure: &Failure) {
+        for frame in frames.governing().take(depth + 1) {
+            for breaker in frame.breakers() {
                 self.call.controls.gates_mut().add_breaker_late(breaker);
             }
         }
-        if let Some(call) = scopes.governing().nth(depth) {
+        if let Some(call) = frames.governing().nth(depth) {
             self.borrow_plan(call, failure);
-            self.retried_in = Some(call.record());
+            self.retried_in = Some(call.ledger());
         }
     }
 
-    fn borrow_plan(&mut self, call: &Scope<'_>, failure: &Failure) {
+    fn borrow_plan(&mut self, call: &Frame<'_>, failure: &Failure) {
         let is_paced = call.limiters().next().is_some();
         self.call.plan = Plan {
             role: Role::Request,
@@ -238,21 +246,22 @@ impl Flight {
     }
 
     /// Leaves the failure to the loop of `call`.
-    fn hand_over(&mut self, scopes: &Scopes<'_>, call: &Scope<'_>, failure: &Failure) {
+    fn leave_to_call(&mut self, frames: &Frames<'_>, call: &Frame<'_>, failure: &Failure) {
         self.borrow_plan(call, failure);
         // The body has gone on after whatever an inner call gave up on.
-        call.record().lock().spent = None;
-        if let Some(outcome) = self.call.settling().hand_over(failure, call.earlier_attempts()) {
-            call.record().lock().gave_up = Some(outcome);
+        call.ledger().forget_spent();
+        if let Some(outcome) = self.call.settling().leave_to_call(failure, call.earlier_attempts())
+        {
+            call.ledger().note_ruled_out(outcome);
         }
         if !self.is_redeem {
-            self.fail(scopes);
+            self.tell_body_gets_failure(frames);
         }
     }
 
-    fn fail(&mut self, scopes: &Scopes<'_>) {
+    fn tell_body_gets_failure(&mut self, frames: &Frames<'_>) {
         self.mark.set(Counts { running: 0, ..self.mark.counts() });
-        scopes.note_failed_request();
+        frames.note_failed_request();
     }
 
     fn retry(&mut self, failure: &Failure, can_go_again: bool) -> Result<Retry, Outcome> {
@@ -270,18 +279,17 @@ impl Flight {
     }
 
     /// Keeps the call that lent its timing from running its body again for this failure.
-    fn give_up(&mut self, scopes: &Scopes<'_>, failure: &Failure, outcome: Outcome) {
+    fn forbid_rerun(&mut self, frames: &Frames<'_>, failure: &Failure, outcome: Outcome) {
         if let Some(attempt) = &self.retried_in {
-            let (mut entries, attempts) = (attempt.lock(), self.call.attempts());
-            entries.gave_up.get_or_insert(outcome);
-            entries.spent = (attempts > 1).then_some(Spent { attempts, status: failure.status });
-            drop(entries);
+            let attempts = self.call.attempts();
+            let spent = (attempts > 1).then_some(Spent { attempts, status: failure.status });
+            attempt.note_gave_up(outcome, spent);
             // The request has blocked its own limiters. Keep its 429 from blocking an enclosing
             // call's limiter, which does not count this request.
             failure.raise(Flag::HasBlocked);
-            scopes.note_blocked();
+            frames.note_blocked();
         }
-        self.fail(scopes);
+        self.tell_body_gets_failure(frames);
     }
 }
 

@@ -16,7 +16,7 @@ mod timer;
 mod transport;
 
 pub(crate) use body::{ReadAhead, poll_bytes};
-pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, Reading, Tokens};
+pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, ReadMode, Tokens};
 pub(crate) use receive::{Behind, Received};
 pub(crate) use secrets::Secrets;
 pub(crate) use send::send;

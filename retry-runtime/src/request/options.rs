@@ -12,7 +12,7 @@ use crate::plan::Plan;
 pub(crate) const LONGEST_BODY: usize = 256 << 20;
 
 pub(crate) struct Options<'a> {
-    pub(crate) reading: Reading,
+    pub(crate) reading: ReadMode,
     /// The adapter's plan, used when no call encloses the request. `None` for `send_ksef()`.
     pub(crate) plan: Option<Plan>,
     /// Holds the adapter's limiters and breaker.
@@ -22,7 +22,7 @@ pub(crate) struct Options<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reading {
+pub(crate) enum ReadMode {
     /// The whole body, which is an error past this many bytes.
     Whole(usize),
     /// As much as it takes to retry a body that is cut short. The response goes on to the caller
@@ -58,7 +58,7 @@ pub(crate) struct Bearer {
 }
 
 impl Options<'_> {
-    pub(crate) fn new(reading: Reading) -> Self {
+    pub(crate) fn new(reading: ReadMode) -> Self {
         Self { reading, plan: None, controls: Controls::default(), tokens: None, hooks: None }
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::body::ReadAhead;
 use super::decode::{LONGEST_ERROR_BODY, html};
-use super::options::{LONGEST_BODY, Reading};
+use super::options::{LONGEST_BODY, ReadMode};
 use super::timer::Timer;
 use super::transport::Transport;
 use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
@@ -71,7 +71,7 @@ impl<B: Body + Unpin> Received<B> {
     /// If the time runs out, so that there is no response to hand on.
     pub(super) async fn read<T: Transport<Body = B>>(
         &mut self,
-        reading: Reading,
+        reading: ReadMode,
         is_ksef_route: bool,
         timer: &mut Timer,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
@@ -85,9 +85,9 @@ impl<B: Body + Unpin> Received<B> {
             return Ok(Some(KsefApiError::from_response(status, headers, body)));
         }
         let max_bytes = match reading {
-            Reading::Whole(max_bytes) => max_bytes,
-            Reading::Ahead if is_ksef_route || self.is_announced_as_short() => LONGEST_BODY,
-            Reading::Ahead => return Ok(None),
+            ReadMode::Whole(max_bytes) => max_bytes,
+            ReadMode::Ahead if is_ksef_route || self.is_announced_as_short() => LONGEST_BODY,
+            ReadMode::Ahead => return Ok(None),
         };
         poll_fn(|cx| self.body.poll_fill(max_bytes, timer, cx)).await?;
         Ok(match (self.body.whole(), self.body.error()) {
@@ -95,7 +95,7 @@ impl<B: Body + Unpin> Received<B> {
                 .filter(|page| firewall::has_script(page))
                 .map(|page| KsefApiError::from_response(status, headers, page)),
             (None, Some(error)) => Some(T::explain_body(error)),
-            (None, None) => (reading != Reading::Ahead).then(|| {
+            (None, None) => (reading != ReadMode::Ahead).then(|| {
                 let message = format!("the body is larger than the limit of {max_bytes} bytes");
                 KsefApiError::new(ErrorKind::InvalidResponse, Delivery::Unrelated, message)
             }),

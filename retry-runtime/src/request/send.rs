@@ -7,13 +7,13 @@ use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderValue};
 
 use super::flight::Flight;
 use super::notices;
-use super::options::{Bearer, Hooks, Options, Reading, Tokens};
+use super::options::{Bearer, Hooks, Options, ReadMode, Tokens};
 use super::receive::{Behind, Failed, Received};
 use super::secrets::Secrets;
 use super::target::{self, Safety, Target};
 use super::timer::Timer;
 use super::transport::{Redirects, Sent, Transport};
-use crate::call::{from_write, scope};
+use crate::call::frame;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
@@ -34,7 +34,9 @@ pub(crate) async fn send<T: Transport>(
     let mut has_renewed = false;
     loop {
         let (mut failed, spare) = match sender.admit(has_renewed).await {
-            Err(refusal) => return Err(Failed { error: sender.flight.refused(refusal), behind }),
+            Err(refusal) => {
+                return Err(Failed { error: sender.flight.end_unadmitted(refusal), behind });
+            }
             Ok(Err(no_token)) => (no_token.into(), Some(request)),
             Ok(Ok(token)) => {
                 let mut spare = sender.may_repeat.then(|| T::copy(&request)).flatten();
@@ -55,11 +57,11 @@ pub(crate) async fn send<T: Transport>(
                 }
             }
         };
-        if sender.reading != Reading::Ahead {
+        if sender.reading != ReadMode::Ahead {
             failed.behind = None;
         }
         let (Some(retry), Some(spare)) =
-            (sender.flight.failed(&failed.error, spare.is_some()), spare)
+            (sender.flight.retry_or_end(&failed.error, spare.is_some()), spare)
         else {
             return Err(failed);
         };
@@ -74,7 +76,7 @@ struct Sender<'a> {
     flight: Flight,
     timer: Timer,
     target: Target,
-    reading: Reading,
+    reading: ReadMode,
     /// False without an adapter or a call: nothing could retry the request, so it is not copied.
     may_repeat: bool,
     tokens: Option<&'a dyn Tokens>,
@@ -84,11 +86,11 @@ struct Sender<'a> {
 impl<'a> Sender<'a> {
     fn new<T: Transport>(request: &T::Request, target: Target, options: Options<'a>) -> Self {
         let Options { reading, plan, mut controls, tokens, hooks } = options;
-        let (has_adapter, is_always_in_place) = (plan.is_some(), reading == Reading::Ahead);
-        let (call, inherited) = scope::with(|scopes| {
-            target::inherit_limiters(&scopes, || T::head(request), &mut controls);
-            let call = scopes.innermost_call().map(|call| call.plan.name);
-            (call, Timer::inherited(&scopes, is_always_in_place))
+        let (has_adapter, is_always_in_place) = (plan.is_some(), reading == ReadMode::Ahead);
+        let (call, inherited) = frame::with(|frames| {
+            target::inherit_limiters(&frames, || T::head(request), &mut controls);
+            let call = frames.innermost_call().map(|call| call.plan.name);
+            (call, Timer::inherited(&frames, is_always_in_place))
         });
         let plan = plan.filter(|_| call.is_none()).unwrap_or_else(|| Plan {
             name: call.unwrap_or(Name::Given("send_ksef")),
@@ -167,7 +169,7 @@ impl<'a> Sender<'a> {
             (false, Some(_), Some(spare)) => Redirects::BehindA401(spare),
             _ => Redirects::All,
         };
-        let before = flight.take_off(timer.overrides_attempt());
+        let before = flight.mark_sent(timer.overrides_attempt());
         timer.start();
         let sent = {
             let mut sending = pin!(transport.send(request, redirects));
@@ -184,7 +186,7 @@ impl<'a> Sender<'a> {
         let (mut failed, delivery) = match sent {
             Ok(Sent { result: Ok(response), .. }) => {
                 let delivery = delivery(Delivery::of_status(response.status().as_u16()));
-                flight.answered(before, delivery);
+                flight.mark_answered(before, delivery);
                 if notices::are_in(response.headers()) {
                     notices::log(
                         response.headers(),
@@ -201,7 +203,7 @@ impl<'a> Sender<'a> {
                 };
                 let failed = match read {
                     Ok(None) => {
-                        flight.landed(before, delivery, true);
+                        flight.mark_ended(before, delivery, true);
                         flight.succeeded();
                         return (Ok(received), was_redirected);
                     }
@@ -235,8 +237,8 @@ impl<'a> Sender<'a> {
             Err(cutoff) => (cutoff.into(), Delivery::Unknown),
         };
         secrets(transport, spare.as_deref()).remove_from_error(&mut failed.error);
-        if flight.landed(before, delivery, false) {
-            failed.error = from_write(failed.error);
+        if flight.mark_ended(before, delivery, false) {
+            failed.error = failed.error.of_write();
         }
         if let Some(hooks) = self.hooks {
             hooks.judge(&mut failed.error);

@@ -4,7 +4,7 @@ use http::Method;
 
 use super::transport::Head;
 use crate::call::Controls;
-use crate::call::scope::{Scope, Scopes};
+use crate::call::frame::{Frame, Frames};
 use crate::ksef::route::{self, Route};
 use crate::limiter::Limiter;
 
@@ -83,27 +83,23 @@ fn is_blob_upload(head: &Head<'_>) -> bool {
 
 /// Adds the limiters of enclosing calls from which this request has to take a slot.
 pub(super) fn inherit_limiters<'a>(
-    scopes: &Scopes<'_>,
+    frames: &Frames<'_>,
     head: impl Fn() -> Head<'a>,
     controls: &mut Controls,
 ) {
-    for scope in scopes.governing() {
-        for limiter in scope.limiters() {
-            if is_needed(limiter, scope, &head()) {
+    for frame in frames.governing() {
+        for limiter in frame.limiters() {
+            if is_needed(limiter, frame, &head()) {
                 controls.gates_mut().add_limiter(limiter.clone());
             }
         }
     }
 }
 
-fn is_needed(limiter: &Limiter, scope: &Scope<'_>, head: &Head<'_>) -> bool {
+fn is_needed(limiter: &Limiter, frame: &Frame<'_>, head: &Head<'_>) -> bool {
     let address = &head.address;
     let Some(counter) = limiter.counter() else {
-        let record = scope.record();
-        let mut entries = record.lock();
-        let (host, port) =
-            entries.first_host.get_or_insert_with(|| (address.host.into(), address.port));
-        return host.eq_ignore_ascii_case(address.host) && *port == address.port;
+        return frame.ledger().is_first_host(address.host, address.port);
     };
     // Match the route on any host: a KSeF limiter shows that the call is for KSeF, perhaps through
     // a gateway.

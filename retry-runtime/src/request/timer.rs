@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::target::Target;
 use crate::alarm::Alarm;
-use crate::call::Record;
-use crate::call::scope::Scopes;
+use crate::call::Ledger;
+use crate::call::frame::Frames;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
 
 /// How long an adapter waits for an answer, or for more of a body, unless a timeout is set.
@@ -34,21 +34,21 @@ enum Limit {
         allowed: Duration,
         /// The attempt whose timeout this is. Until its second send, the attempt enforces the
         /// timeout itself and this timer does not fire.
-        attempt: Option<Arc<Record>>,
+        attempt: Option<Arc<Ledger>>,
     },
 }
 
 impl Timer {
     /// The shortest `attempt_timeout_ms` of the enclosing calls, if one has any.
-    pub(super) fn inherited(scopes: &Scopes<'_>, is_always_in_place: bool) -> Option<Self> {
+    pub(super) fn inherited(frames: &Frames<'_>, is_always_in_place: bool) -> Option<Self> {
         let timed =
-            scopes.governing().filter_map(|it| Some((it.plan.policy.attempt_timeout()?, it)));
-        let (allowed, scope) = timed.min_by_key(|&(allowed, _)| allowed)?;
+            frames.governing().filter_map(|it| Some((it.plan.policy.attempt_timeout()?, it)));
+        let (allowed, frame) = timed.min_by_key(|&(allowed, _)| allowed)?;
         // A call that would not retry must not cut off a request that an outer one retries in place.
         let is_in_place = is_always_in_place
-            || (scope.plan.policy.max_attempts() == 1
-                && scopes.governing().any(|it| it.record().lock().shows_progress(0)));
-        let attempt = (!is_in_place).then(|| scope.record());
+            || (frame.plan.policy.max_attempts() == 1
+                && frames.governing().any(|it| it.ledger().shows_progress(0)));
+        let attempt = (!is_in_place).then(|| frame.ledger());
         Some(Self::new(Limit::Whole { allowed, attempt }))
     }
 
@@ -111,7 +111,7 @@ impl Timer {
             return self.poll_expiry(cx);
         }
         let message = match &self.limit {
-            Limit::Whole { attempt: Some(it), allowed } if it.lock().counts.sends < 2 => {
+            Limit::Whole { attempt: Some(it), allowed } if it.counts().sends < 2 => {
                 // The attempt's clock may be standing still, with a second request to come.
                 _ = self.alarm.poll_urgent(Instant::now() + *allowed, cx);
                 return Poll::Pending;

@@ -13,7 +13,7 @@ use crate::clients::send_ksef::{Sealed, SendKsef};
 use crate::clients::sending::Running;
 use crate::error::{KsefApiError, KsefResponse};
 use crate::request::{
-    self, Address, Head, LONGEST_BODY, Options, Reading, Received, Redirects, Secrets, Sent,
+    self, Address, Head, LONGEST_BODY, Options, ReadMode, Received, Redirects, Secrets, Sent,
     Target, Transport,
 };
 
@@ -159,7 +159,7 @@ async fn send(
 ) -> Result<KsefResponse, KsefApiError> {
     let (client, request) = builder.build_split();
     let request = request.map_err(|error| error::explain(&error))?;
-    let (head, reading) = (Reqwest::<Client>::head(&request), Reading::Whole(max_bytes));
+    let (head, reading) = (Reqwest::<Client>::head(&request), ReadMode::Whole(max_bytes));
     let (mut target, options) = match &adapter {
         Some(adapter) => adapter.prepare(&head, reading),
         None => (Target::of(&head, None), Options::new(reading)),

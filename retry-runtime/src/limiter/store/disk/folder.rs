@@ -26,10 +26,10 @@ pub(super) struct Folder {
     lock_path: PathBuf,
     /// The threads of this process take turns here, which is quicker than trying the file.
     turn: Mutex<()>,
-    clock: Mutex<Clock>,
+    clock: Mutex<Times>,
 }
 
-struct Clock {
+struct Times {
     /// The wall clock and the monotonic one, when they were last read.
     last: (u64, tokio::time::Instant),
     next_sweep: tokio::time::Instant,
@@ -47,7 +47,7 @@ impl Folder {
         create_private(&path)?;
         let now = tokio::time::Instant::now();
         let clock =
-            Mutex::new(Clock { last: (wall_clock(now), now), next_sweep: now + SWEEP_INTERVAL });
+            Mutex::new(Times { last: (wall_clock(now), now), next_sweep: now + SWEEP_INTERVAL });
         let folder =
             Arc::new(Self { lock_path: path.join("lock"), path, turn: Mutex::new(()), clock });
         folder.sweep(SWEEP_ON_OPENING);

@@ -27,12 +27,12 @@ pub(super) enum Action {
 
 /// The server's clock read `millis` some time after `asked`.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(super) struct ServerTime {
     pub(super) asked: Instant,
     pub(super) millis: u64,
 }
 
-impl Reading {
+impl ServerTime {
     /// The server's time at one of our instants, or a little later.
     fn at(self, instant: Instant) -> u64 {
         let earlier = u64::try_from((self.asked - instant).as_millis()).unwrap_or(u64::MAX);
@@ -43,7 +43,7 @@ impl Reading {
 impl Note {
     /// The command for this note. Its times are on the server's clock, so that a late delivery does
     /// not move them.
-    pub(super) fn command(&self, clock: Option<Reading>) -> Cmd {
+    pub(super) fn command(&self, clock: Option<ServerTime>) -> Cmd {
         let dated = |instant| clock.map_or_else(String::new, |clock| clock.at(instant).to_string());
         let Keys { slots, block, .. } = &*self.keys;
         match self.action {

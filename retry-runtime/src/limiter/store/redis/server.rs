@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::note::{Note, Reading};
+use super::note::{Note, ServerTime};
 use super::{Keys, command};
 use crate::limiter::quota::FOREVER;
 use crate::limiter::store::{InFlight, Reply};
@@ -35,7 +35,7 @@ pub(super) struct Server<C> {
 struct State {
     /// The last runtime seen, for a permit that is dropped on a thread without one.
     runtime: Option<Handle>,
-    clock: Option<Reading>,
+    clock: Option<ServerTime>,
     /// `Some` while the server is failing: the notes to deliver once it is back.
     backlog: Option<VecDeque<Note>>,
 }
@@ -123,7 +123,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
         let answer = answer.map_err(|_| Trouble::Unreachable("timeout".to_owned()))?;
         match answer.map(redis::from_redis_value::<(u64, u64)>) {
             Ok(Ok((wait, millis))) => {
-                lock(&self.state).clock = Some(Reading { asked, millis });
+                lock(&self.state).clock = Some(ServerTime { asked, millis });
                 Ok(Duration::from_millis(wait).min(FOREVER))
             }
             Ok(Err(_)) => Ok(Duration::ZERO),

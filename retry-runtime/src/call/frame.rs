@@ -1,6 +1,6 @@
 //! The library's one thread-local: the attempts that are being polled, innermost first.
 //!
-//! A call that merely shares its task with an attempt is polled outside that attempt's scope, so
+//! A call that merely shares its task with an attempt is polled outside that attempt's frame, so
 //! the two never see each other.
 
 use std::cell::Cell;
@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::controls::Controls;
 use super::gates::Gates;
+use super::ledger::Ledger;
 use super::memory::Memory;
-use super::record::Record;
 use crate::breaker::Breaker;
 use crate::error::KsefApiError;
 use crate::limiter::Limiter;
@@ -21,11 +21,11 @@ use crate::plan::{Plan, Role};
 thread_local!(static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null()) });
 
 /// An attempt, for the length of one poll.
-pub(crate) struct Scope<'a> {
+pub(crate) struct Frame<'a> {
     pub(crate) plan: &'a Plan,
     memory: &'a Cell<Option<Box<Memory>>>,
     pub(super) controls: Option<&'a Controls>,
-    parent: Option<&'a Scope<'a>>,
+    parent: Option<&'a Frame<'a>>,
 }
 
 /// Runs `poll` inside an attempt.
@@ -46,8 +46,8 @@ pub(super) fn enter<T>(
     }
 
     with_innermost(|parent| {
-        let scope = Scope { plan, memory: Cell::from_mut(memory), controls, parent };
-        let _even_on_panic = Restore(INNERMOST.replace(ptr::from_ref(&scope).cast()));
+        let frame = Frame { plan, memory: Cell::from_mut(memory), controls, parent };
+        let _even_on_panic = Restore(INNERMOST.replace(ptr::from_ref(&frame).cast()));
         poll()
     })
 }
@@ -56,58 +56,58 @@ pub(super) fn enter<T>(
 // its key is not inlined into other crates, which would double the cost of a successful call.
 #[inline]
 #[expect(unsafe_code)]
-fn with_innermost<T>(f: impl FnOnce(Option<&Scope<'_>>) -> T) -> T {
-    // SAFETY: only `enter` sets the pointer, and it restores the old one before its `Scope` goes.
-    // So the pointer is null, or points to a `Scope` in a frame of this thread that outlasts `f`.
+fn with_innermost<T>(f: impl FnOnce(Option<&Frame<'_>>) -> T) -> T {
+    // SAFETY: only `enter` sets the pointer, and it restores the old one before its `Frame` goes.
+    // So the pointer is null, or points to a `Frame` in a frame of this thread that outlasts `f`.
     // `f` must accept any lifetimes, so it can neither keep the reference nor store one in it.
-    f(unsafe { INNERMOST.get().cast::<Scope<'_>>().as_ref() })
+    f(unsafe { INNERMOST.get().cast::<Frame<'_>>().as_ref() })
 }
 
 /// The attempts around the running code, innermost first.
 #[derive(Clone)]
-pub(crate) struct Scopes<'a>(Option<&'a Scope<'a>>);
+pub(crate) struct Frames<'a>(Option<&'a Frame<'a>>);
 
-pub(crate) fn with<T>(f: impl FnOnce(Scopes<'_>) -> T) -> T {
-    with_innermost(|innermost| f(Scopes(innermost)))
+pub(crate) fn with<T>(f: impl FnOnce(Frames<'_>) -> T) -> T {
+    with_innermost(|innermost| f(Frames(innermost)))
 }
 
-impl<'a> Scopes<'a> {
-    pub(crate) fn all(&self) -> impl Iterator<Item = &'a Scope<'a>> + use<'a> {
-        iter::successors(self.0, |scope| scope.parent)
+impl<'a> Frames<'a> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &'a Frame<'a>> + use<'a> {
+        iter::successors(self.0, |frame| frame.parent)
     }
 
     /// The attempts whose timing and limiters apply here. The list stops at an enclosing request or
     /// token fetch: what a middleware or a token source sends is independent of the caller.
-    pub(crate) fn governing(&self) -> impl Iterator<Item = &'a Scope<'a>> + use<'a> {
-        self.all().take_while(|scope| {
-            !scope.plan.role.is_request() && scope.plan.role != Role::TokenFetch
+    pub(crate) fn governing(&self) -> impl Iterator<Item = &'a Frame<'a>> + use<'a> {
+        self.all().take_while(|frame| {
+            !frame.plan.role.is_request() && frame.plan.role != Role::TokenFetch
         })
     }
 
-    pub(crate) fn innermost_call(&self) -> Option<&'a Scope<'a>> {
-        self.governing().find(|scope| scope.plan.role.is_call())
+    pub(crate) fn innermost_call(&self) -> Option<&'a Frame<'a>> {
+        self.governing().find(|frame| frame.plan.role.is_call())
     }
 }
 
 /// The deadline of the attempts around the running code.
 pub(crate) fn deadline() -> Option<Instant> {
-    with(|scopes| {
+    with(|frames| {
         // A shared run does not inherit its runner's deadline: other callers may have more time.
-        let mut bounding = scopes.all().take_while(|scope| scope.plan.role != Role::SharedRun);
-        bounding.find_map(|scope| scope.controls)?.deadline()
+        let mut bounding = frames.all().take_while(|frame| frame.plan.role != Role::SharedRun);
+        bounding.find_map(|frame| frame.controls)?.deadline()
     })
 }
 
-impl Scope<'_> {
-    /// The attempt's record. Made on first use, so that an attempt with nothing to record allocates
+impl Frame<'_> {
+    /// The attempt's ledger. Made on first use, so that an attempt with nothing to note allocates
     /// nothing.
-    pub(crate) fn record(&self) -> Arc<Record> {
-        self.remember(|memory| memory.record.get_or_insert_default().clone())
+    pub(crate) fn ledger(&self) -> Arc<Ledger> {
+        self.remember(|memory| memory.ledger.get_or_insert_default().clone())
     }
 
-    /// Whether `record` is this attempt's.
-    pub(super) fn has(&self, record: &Arc<Record>) -> bool {
-        self.remember(|memory| memory.record.as_ref().is_some_and(|own| Arc::ptr_eq(own, record)))
+    /// Whether `ledger` is this attempt's.
+    pub(super) fn has(&self, ledger: &Arc<Ledger>) -> bool {
+        self.remember(|memory| memory.ledger.as_ref().is_some_and(|own| Arc::ptr_eq(own, ledger)))
     }
 
     pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
