@@ -1,11 +1,61 @@
 //! Every rule of retrying. All of it is pure: time and randomness come in as arguments.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use crate::error::{Delivery, ErrorKind, Failure, Flag};
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Outcome;
+
+/// Numbers of requests, by state. An attempt's counts are the sum of the marks that it holds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    /// Requests that the server may have acted on.
+    pub(crate) reached: u32,
+    /// Requests in `reached` that must not be repeated.
+    pub(crate) writes: u32,
+    /// Requests in `reached` that were writes, even repeatable ones, or got no clear answer.
+    pub(crate) maybe_processed: u32,
+    pub(crate) worked: u32,
+    /// Requests that have begun and not ended, queueing and waits included.
+    pub(crate) running: u32,
+    /// Requests that are on the wire, under a timer of their own.
+    pub(crate) in_flight: u32,
+    /// How often a request was sent, retries in place included.
+    pub(crate) sends: u32,
+}
+
+impl Counts {
+    /// One request whose fate is unknown.
+    pub(crate) fn in_doubt(is_write: bool) -> Self {
+        Self { reached: 1, writes: is_write.into(), maybe_processed: 1, ..Self::default() }
+    }
+
+    /// Whether running the body again would repeat other work. `own_running` leaves out the request
+    /// that asks.
+    pub(crate) fn show_progress(&self, own_running: u32) -> bool {
+        self.worked > 0 || self.writes > 0 || self.running > own_running
+    }
+
+    /// The counts as an attempt with this `idempotent` option sees them.
+    pub(crate) fn under(self, idempotent: Option<bool>) -> Self {
+        match idempotent {
+            None => self,
+            Some(true) => Self { writes: 0, ..self },
+            Some(false) => Self { writes: self.reached, maybe_processed: self.reached, ..self },
+        }
+    }
+
+    pub(crate) fn replace(&mut self, old: Self, new: Self) {
+        macro_rules! each {
+            ($($count:ident)*) => {$(self.$count = self.$count.saturating_sub(old.$count).saturating_add(new.$count);)*};
+        }
+        each!(reached writes maybe_processed worked running in_flight sends);
+    }
+}
 
 /// What the requests of one attempt did.
 #[derive(Clone, Copy, Default)]
@@ -103,9 +153,16 @@ pub(crate) fn wait(
     policy.wait(attempts, failure.retry_after, random)
 }
 
-/// For how long a failure blocks a limiter, given the `wait` of the call that met it.
-pub(crate) fn block(failure: &Failure, wait: Duration) -> Option<Duration> {
-    failure.is_rate_limited().then(|| failure.retry_after.unwrap_or(wait))
+/// For how long a failure blocks the innermost limiter of whoever met it, given their `wait`. A 429
+/// blocks one limiter only, so none further out if it `has_blocked` one.
+pub(crate) fn block(failure: &Failure, wait: Duration, has_blocked: bool) -> Option<Duration> {
+    (failure.is_rate_limited() && !has_blocked).then(|| failure.retry_after.unwrap_or(wait))
+}
+
+/// Whether an answer says that the token has to be renewed, and the request sent once more. After a
+/// redirect it is another server's answer, and a second 401 in a row is final.
+pub(crate) fn rejects_token(status: Option<u16>, was_redirected: bool, has_renewed: bool) -> bool {
+    status == Some(401) && !was_redirected && !has_renewed
 }
 
 /// Whether the service is down, or `None` if this failure says nothing of the service.
@@ -134,9 +191,26 @@ pub(crate) struct Enclosing<'a> {
     pub(crate) has_progress: bool,
 }
 
+/// What limits the ways in which a failed request can be tried again.
+#[derive(Clone, Copy)]
+pub(crate) struct Resend {
+    pub(crate) has_copy: bool,
+    /// It is KSeF's token redeem, which works once for each login.
+    pub(crate) is_redeem: bool,
+    /// Its response goes to the body whatever the status, or it has been retried in place before.
+    pub(crate) stays_in_place: bool,
+}
+
+impl Resend {
+    pub(crate) fn is_possible(self) -> bool {
+        self.has_copy && !self.is_redeem
+    }
+}
+
 /// Who tries a failed request again. The number counts enclosing attempts, from the innermost.
+#[derive(Debug, PartialEq)]
 pub(crate) enum Retrier {
-    /// The request itself, in place, under that call's timing.
+    /// The request itself, in place, under that call's timing. Without a copy it fails for good.
     Request(usize),
     /// That call, by running its body again.
     Call(usize),
@@ -144,21 +218,21 @@ pub(crate) enum Retrier {
 }
 
 /// Finds the innermost call that would retry a request's failure. If running its body again
-/// would repeat other work, or the request `is_always_in_place`, the request goes again alone.
+/// would repeat other work, the request goes again alone.
 pub(crate) fn retrier<'a>(
     failure: &Failure,
-    is_always_in_place: bool,
+    resend: Resend,
     attempts: impl Iterator<Item = Enclosing<'a>>,
 ) -> Retrier {
     for (depth, Enclosing { plan, holds_this_write, has_progress }) in attempts.enumerate() {
-        let is_in_place = has_progress || is_always_in_place;
+        let is_in_place = has_progress || (resend.stays_in_place && resend.has_copy);
         let would_retry = plan.role.is_call()
             && plan.policy.max_attempts() > 1
             && is_worth_a_retry(plan, failure)
             && !holds_this_write;
         match (would_retry, is_in_place) {
-            (true, true) => return Retrier::Request(depth),
-            (true, false) => return Retrier::Call(depth),
+            (true, true) if !resend.is_redeem => return Retrier::Request(depth),
+            (true, _) => return Retrier::Call(depth),
             // The polling loop will check again.
             (false, false) if plan.role == Role::Check && failure.transient => break,
             (false, _) => {}

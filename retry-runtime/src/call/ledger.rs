@@ -7,8 +7,7 @@ use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::frame::Frames;
-use super::mark::Counts;
-use crate::decide::Effects;
+use crate::decide::{Counts, Effects};
 use crate::error::Failure;
 use crate::limiter::Limiter;
 use crate::plan::Role;
@@ -143,11 +142,15 @@ impl Ledger {
         (entries.has_blocked, entries.is_counted)
     }
 
+    pub(super) fn note_queueing(&self, limiter: &Limiter) {
+        self.lock().queued_for = Some(limiter.clone());
+    }
+
     pub(super) fn queued_for(&self) -> Option<Limiter> {
         self.lock().queued_for.clone()
     }
 
-    pub(crate) fn is_first_host(&self, host: &str, port: Option<u16>) -> bool {
+    pub(super) fn is_first_host(&self, host: &str, port: Option<u16>) -> bool {
         let mut entries = self.lock();
         let first = entries.first_host.get_or_insert_with(|| (host.into(), port));
         first.0.eq_ignore_ascii_case(host) && first.1 == port
@@ -171,11 +174,8 @@ impl Ledger {
 }
 
 impl Entries {
-    /// Whether running the body again would repeat other work. `own_running` leaves out the request
-    /// that asks. An inner call that is waiting counts as running.
     fn shows_progress(&self, own_running: u32) -> bool {
-        let Counts { worked, writes, running, .. } = self.counts;
-        worked > 0 || writes > 0 || running > own_running || self.clock.has_waiters()
+        self.counts.show_progress(own_running) || self.clock.has_waiters()
     }
 
     /// From the second request on, a request's own timer must fire first, so that it can be retried
@@ -223,13 +223,6 @@ impl Frames<'_> {
     pub(super) fn note_spent(&self, spent: Spent) {
         if let Some(call) = self.all().next().filter(|frame| frame.plan.role.is_annotated()) {
             call.ledger().lock().spent = Some(spent);
-        }
-    }
-
-    /// Tells the shared runs around a waiter which limiter holds them back.
-    pub(super) fn note_queueing(&self, limiter: &Limiter) {
-        for run in self.all().filter(|frame| frame.plan.role == Role::SharedRun) {
-            run.ledger().lock().queued_for = Some(limiter.clone());
         }
     }
 

@@ -6,48 +6,8 @@ use smallvec::SmallVec;
 
 use super::frame::{self, Frame, Frames};
 use super::ledger::Ledger;
+use crate::decide::Counts;
 use crate::plan::Role;
-
-/// Numbers of requests, by state. An attempt's counts are the sum of the marks that it holds.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Counts {
-    /// Requests that the server may have acted on.
-    pub(crate) reached: u32,
-    /// Requests in `reached` that must not be repeated.
-    pub(crate) writes: u32,
-    /// Requests in `reached` that were writes, even repeatable ones, or got no clear answer.
-    pub(crate) maybe_processed: u32,
-    pub(crate) worked: u32,
-    /// Requests that have begun and not ended, queueing and waits included.
-    pub(crate) running: u32,
-    /// Requests that are on the wire, under a timer of their own.
-    pub(crate) in_flight: u32,
-    /// How often a request was sent, retries in place included.
-    pub(crate) sends: u32,
-}
-
-impl Counts {
-    /// One request whose fate is unknown.
-    pub(crate) fn in_doubt(is_write: bool) -> Self {
-        Self { reached: 1, writes: is_write.into(), maybe_processed: 1, ..Self::default() }
-    }
-
-    /// The counts as an attempt with this `idempotent` option sees them.
-    fn under(self, idempotent: Option<bool>) -> Self {
-        match idempotent {
-            None => self,
-            Some(true) => Self { writes: 0, ..self },
-            Some(false) => Self { writes: self.reached, maybe_processed: self.reached, ..self },
-        }
-    }
-
-    pub(super) fn replace(&mut self, old: Self, new: Self) {
-        macro_rules! each {
-            ($($count:ident)*) => {$(self.$count = self.$count.saturating_sub(old.$count).saturating_add(new.$count);)*};
-        }
-        each!(reached writes maybe_processed worked running in_flight sends);
-    }
-}
 
 /// One request's share of the counts of the attempts that polled it. When the mark is dropped its
 /// counts stay in their ledgers, except `running` and `in_flight`.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::ledger::Ledger;
-use super::mark::{Counts, Mark};
+use super::mark::Mark;
 use super::wait::Wait;
+use crate::decide::Counts;
 use crate::error::KsefApiError;
 
 #[derive(Default)]

@@ -15,13 +15,14 @@ mod mark;
 mod memory;
 mod settle;
 mod shared_run;
+pub(crate) mod slots;
 mod wait;
 
 pub use controls::{Controls, NoControls};
 pub use driver::{Call, Ending};
 pub use fallible::Fallible;
 pub(crate) use ledger::{Ledger, Spent};
-pub(crate) use mark::{Counts, Mark};
+pub(crate) use mark::Mark;
 pub use memory::Lazy;
 pub use settle::Retry;
 pub(crate) use shared_run::SharedRun;

@@ -11,10 +11,10 @@ use super::fallible::Fallible;
 use super::frame;
 use super::gates::Gates;
 use super::ledger::{Ledger, Spent};
-use super::mark::{Counts, Mark};
+use super::mark::Mark;
 use super::memory::{Lazy, Memory};
 use super::wait::Wait;
-use crate::decide::{self, Decision, Effects, Situation};
+use crate::decide::{self, Counts, Decision, Effects, Situation};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, hidden_write};
 use crate::plan::{Plan, Role};
 use crate::telemetry::metrics::Stopwatch;
@@ -267,7 +267,7 @@ impl Settling<'_> {
         let has_blocked =
             failure.origin.as_ref().map_or(has_blocked, |it| it.has(Flag::HasBlocked));
         if let Some(innermost) = controls.gates().and_then(|gates| gates.limiters().next())
-            && let Some(block) = decide::block(failure, wait).filter(|_| !has_blocked)
+            && let Some(block) = decide::block(failure, wait, has_blocked)
         {
             innermost.block_for(block);
             failure.raise(Flag::HasBlocked);

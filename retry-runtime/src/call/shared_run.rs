@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::frame;
-use super::gates::take_over_slot;
 use super::ledger::Ledger;
-use super::mark::{Counts, Mark};
+use super::mark::Mark;
 use super::memory::{Lazy, Memory};
+use super::slots;
+use crate::decide::Counts;
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::sync::lock;
@@ -81,10 +82,7 @@ impl SharedRun {
 impl Follower<'_> {
     /// Frees this caller's unused slot if the run has had to wait for that limiter.
     pub(crate) fn make_way(&self) {
-        let wanted = self.run.ledger.queued_for();
-        if let Some(permit) = wanted.as_ref().and_then(take_over_slot) {
-            permit.give_back();
-        }
+        slots::make_way_for(&self.run.ledger);
     }
 }
 

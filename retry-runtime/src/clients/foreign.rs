@@ -5,7 +5,8 @@ use std::error::Error;
 use std::fmt::Display;
 use std::io;
 
-use crate::call::{Counts, Mark};
+use crate::call::Mark;
+use crate::decide::Counts;
 use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
 use crate::ksef::route;
 use crate::text::Clean;

@@ -12,8 +12,8 @@ use super::target::{Safety, Target};
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::call::frame::{self, Frame, Frames};
-use crate::call::{Call, Controls, Counts, Ending, Ledger, Mark, Pause, Retry, Spent};
-use crate::decide::{self, Enclosing, Retrier};
+use crate::call::{Call, Controls, Ending, Ledger, Mark, Pause, Retry, Spent};
+use crate::decide::{self, Counts, Enclosing, Resend, Retrier};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
 use crate::ksef::route::Route;
 use crate::plan::{Plan, Role};
@@ -162,16 +162,18 @@ impl Flight {
             error.inner().raise(Flag::MaybeProcessed);
         }
         let failure = error.classify();
+        let stays_in_place = self.retried_in.is_some() || self.is_always_in_place;
+        let resend = Resend { has_copy: can_go_again, is_redeem: self.is_redeem, stays_in_place };
         if self.call.plan.role == Role::LoneRequest {
-            return self.retry(&failure, can_go_again && !self.is_redeem).ok();
+            return self.retry(&failure, resend.is_possible()).ok();
         }
-        frame::with(|frames| match self.retrier(&frames, &failure, can_go_again) {
-            Retrier::Request(depth) if !self.is_redeem => {
+        frame::with(|frames| match self.retrier(&frames, &failure, resend) {
+            Retrier::Request(depth) => {
                 self.take_on_timing(&frames, depth, &failure);
                 let retry = self.retry(&failure, can_go_again);
                 retry.inspect_err(|&outcome| self.forbid_rerun(&frames, &failure, outcome)).ok()
             }
-            Retrier::Request(depth) | Retrier::Call(depth) => {
+            Retrier::Call(depth) => {
                 self.leave_to_call(&frames, frames.governing().nth(depth)?, &failure);
                 None
             }
@@ -210,14 +212,13 @@ impl Flight {
         })
     }
 
-    fn retrier(&self, frames: &Frames<'_>, failure: &Failure, can_go_again: bool) -> Retrier {
+    fn retrier(&self, frames: &Frames<'_>, failure: &Failure, resend: Resend) -> Retrier {
         let attempts = frames.governing().map(|frame| Enclosing {
             plan: frame.plan,
             holds_this_write: self.mark.is_write_in(frame),
             has_progress: frame.ledger().shows_progress(self.mark.counts().running),
         });
-        let must = self.retried_in.is_some() || (self.is_always_in_place && can_go_again);
-        decide::retrier(failure, must, attempts)
+        decide::retrier(failure, resend, attempts)
     }
 
     /// Takes on the timing of the call at `depth`, and the breakers up to there.

@@ -13,7 +13,8 @@ use super::secrets::Secrets;
 use super::target::{self, Safety, Target};
 use super::timer::Timer;
 use super::transport::{Redirects, Sent, Transport};
-use crate::call::frame;
+use crate::call::{frame, slots};
+use crate::decide;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
@@ -45,8 +46,9 @@ pub(crate) async fn send<T: Transport>(
                     (Ok(received), _) => return Ok(received),
                     (Err(failed), was_redirected) => (failed, was_redirected),
                 };
-                let is_unauthorised = failed.error.status_code() == Some(401) && !was_redirected;
-                has_renewed = is_unauthorised && !has_renewed && sender.reject(token.as_ref());
+                has_renewed =
+                    decide::rejects_token(failed.error.status_code(), was_redirected, has_renewed)
+                        && sender.reject(token.as_ref());
                 match spare {
                     Some(spare) if has_renewed => {
                         sender.flight.start_over();
@@ -88,7 +90,12 @@ impl<'a> Sender<'a> {
         let Options { reading, plan, mut controls, tokens, hooks } = options;
         let (has_adapter, is_always_in_place) = (plan.is_some(), reading == ReadMode::Ahead);
         let (call, inherited) = frame::with(|frames| {
-            target::inherit_limiters(&frames, || T::head(request), &mut controls);
+            let head = T::head(request);
+            let (host, counts) =
+                ((head.address.host, head.address.port), |it| target::is_counted_by(it, &head));
+            for limiter in slots::inherited(&frames, host, counts) {
+                controls.gates_mut().add_limiter(limiter.clone());
+            }
             let call = frames.innermost_call().map(|call| call.plan.name);
             (call, Timer::inherited(&frames, is_always_in_place))
         });

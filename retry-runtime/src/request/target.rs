@@ -3,10 +3,8 @@
 use http::Method;
 
 use super::transport::Head;
-use crate::call::Controls;
-use crate::call::frame::{Frame, Frames};
 use crate::ksef::route::{self, Route};
-use crate::limiter::Limiter;
+use crate::limiter::Counter;
 
 pub(crate) struct Target {
     /// Only for a request that is known to be for KSeF.
@@ -81,29 +79,10 @@ fn is_blob_upload(head: &Head<'_>) -> bool {
         && !head.headers.keys().any(|name| is_condition(name.as_str()))
 }
 
-/// Adds the limiters of enclosing calls from which this request has to take a slot.
-pub(super) fn inherit_limiters<'a>(
-    frames: &Frames<'_>,
-    head: impl Fn() -> Head<'a>,
-    controls: &mut Controls,
-) {
-    for frame in frames.governing() {
-        for limiter in frame.limiters() {
-            if is_needed(limiter, frame, &head()) {
-                controls.gates_mut().add_limiter(limiter.clone());
-            }
-        }
-    }
-}
-
-fn is_needed(limiter: &Limiter, frame: &Frame<'_>, head: &Head<'_>) -> bool {
-    let address = &head.address;
-    let Some(counter) = limiter.counter() else {
-        return frame.ledger().is_first_host(address.host, address.port);
-    };
-    // Match the route on any host: a KSeF limiter shows that the call is for KSeF, perhaps through
-    // a gateway.
-    match Route::find(head.method.as_str(), address.path) {
+/// Whether a counter of KSeF's takes this request. The route is matched on any host: such a limiter
+/// shows that the call is for KSeF, perhaps through a gateway.
+pub(super) fn is_counted_by(counter: Counter, Head { method, address, .. }: &Head<'_>) -> bool {
+    match Route::find(method.as_str(), address.path) {
         Some(route) => route.is_counted_by(counter),
         None => {
             route::counts_unknown_routes(counter) && route::is_ksef_url(address.host, address.path)

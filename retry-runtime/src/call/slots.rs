@@ -1,0 +1,182 @@
+//! The slots that an attempt or a request holds, and who may share them.
+//!
+//! A call takes a slot before its body runs. That slot serves the first request or inner call that
+//! needs the same limiter, and is given back if it would stand unused in the way of other work.
+
+use std::sync::Mutex;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::frame::{self, Frame, Frames};
+use super::ledger::Ledger;
+use super::wait::Pause;
+use crate::error::{Delivery, ErrorKind, KsefApiError};
+use crate::limiter::{Acquire, Counter, Entry, Limiter, Permit, WaitLimit};
+use crate::plan::Role;
+use crate::sync::{get_mut, lock};
+use crate::telemetry::Name;
+use crate::telemetry::metrics::{self, Stopwatch};
+
+#[derive(Default)]
+pub(crate) struct Permits {
+    /// Innermost first. A request or call inside the attempt may take a permit over.
+    held: SmallVec<[(Limiter, Mutex<Option<Permit>>); 1]>,
+    queueing: Option<Queueing>,
+    /// It had its slots and gave them back, so it keeps its place before those that came later.
+    has_stepped_aside: bool,
+}
+
+struct Queueing {
+    /// The index of the limiter.
+    at: usize,
+    acquire: Acquire,
+    since: Stopwatch,
+    pause: Pause,
+}
+
+impl Permits {
+    pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
+        self.held.iter().map(|(limiter, _)| limiter)
+    }
+
+    pub(crate) fn add(&mut self, limiter: Limiter) {
+        if !self.limiters().any(|known| known.is(&limiter)) {
+            self.held.push((limiter, Mutex::new(None)));
+        }
+    }
+
+    /// Whether it has yet to join a line that it may have to wait in.
+    pub(super) fn is_about_to_queue(&self) -> bool {
+        !self.held.is_empty() && self.queueing.is_none()
+    }
+
+    /// Takes a slot of every limiter, but holds none while it waits for another. A held slot would
+    /// lapse and count, and two requests could each hold what the other waits for.
+    pub(super) fn poll_take(
+        &mut self,
+        name: Name,
+        deadline: Option<Instant>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), KsefApiError>> {
+        let has_waited = self.queueing.is_some();
+        let entry =
+            Entry { comes_from_a_line: has_waited, has_stepped_aside: self.has_stepped_aside };
+        while let Some(at) = self.next_wanted(has_waited) {
+            let (limiter, permit) = &mut self.held[at];
+            let permit = get_mut(permit);
+            if self.queueing.is_none() {
+                *permit = take_over(limiter);
+            }
+            if permit.is_some() {
+                continue;
+            }
+            let Queueing { acquire, since, pause, .. } = self.queueing.get_or_insert_with(|| {
+                let (acquire, since) = (Acquire::new(entry), Stopwatch::start());
+                Queueing { at, acquire, since, pause: Pause::default() }
+            });
+            let wait_limit = WaitLimit::Deadline(deadline);
+            let Poll::Ready(taken) = acquire.poll(limiter, wait_limit, Some(name), cx) else {
+                pause.until(acquire.next_poll());
+                announce_wait_for(limiter);
+                if !acquire.has_room() {
+                    self.give_back();
+                    self.limiters().filter_map(take_over).for_each(Permit::give_back);
+                }
+                return Poll::Pending;
+            };
+            *permit = Some(taken.map_err(|refusal| no_slot(refusal.retry_after))?);
+            metrics::limiter_passed(name, *since);
+            self.queueing = None;
+        }
+        self.has_stepped_aside = false;
+        Poll::Ready(Ok(()))
+    }
+
+    /// The index of the limiter whose slot is to be taken next.
+    fn next_wanted(&mut self, has_waited: bool) -> Option<usize> {
+        if let Some(queueing) = &self.queueing {
+            return Some(queueing.at);
+        }
+        // While a store answered for one limiter, another may have been blocked.
+        let may_be_stale = has_waited && self.held.len() > 1;
+        self.permits().position(|permit| {
+            if let Some(stale) = permit.take_if(|it| may_be_stale && !it.is_usable()) {
+                stale.give_back();
+            }
+            permit.is_none()
+        })
+    }
+
+    /// Undoes `poll_take`, however far it got, since nothing will be sent now.
+    pub(super) fn step_aside(&mut self) {
+        (self.queueing, self.has_stepped_aside) = (None, true);
+        self.give_back();
+    }
+
+    /// Ends the slots, which then count for one more window.
+    pub(super) fn spend(&mut self) {
+        self.permits().for_each(|permit| *permit = None);
+    }
+
+    fn give_back(&mut self) {
+        self.permits().filter_map(Option::take).for_each(Permit::give_back);
+    }
+
+    fn permits(&mut self) -> impl Iterator<Item = &mut Option<Permit>> {
+        self.held.iter_mut().map(|(_, permit)| get_mut(permit))
+    }
+}
+
+/// The limiters of enclosing calls that count a request to this host and port. A KSeF limiter says
+/// which requests it `counts`. Any other is for the host of the attempt's first request.
+pub(crate) fn inherited<'a>(
+    frames: &Frames<'a>,
+    (host, port): (&str, Option<u16>),
+    counts: impl Fn(Counter) -> bool,
+) -> impl Iterator<Item = &'a Limiter> {
+    let all = frames.governing().flat_map(|frame| frame.limiters().map(move |it| (frame, it)));
+    let is_needed = move |(frame, limiter): &(&Frame<'_>, &Limiter)| {
+        limiter.counter().map_or_else(|| frame.ledger().is_first_host(host, port), &counts)
+    };
+    all.filter(is_needed).map(|(_, limiter)| limiter)
+}
+
+/// The slot that an enclosing attempt took of this limiter, unless something has used it.
+fn take_over(wanted: &Limiter) -> Option<Permit> {
+    let permit = frame::with(|frames| {
+        let held = frames.all().filter_map(Frame::gates).flat_map(|gates| &gates.permits.held);
+        held.filter(|(limiter, _)| limiter.is(wanted)).find_map(|(_, permit)| lock(permit).take())
+    })?;
+    if permit.is_usable() {
+        return Some(permit);
+    }
+    permit.give_back();
+    None
+}
+
+/// Tells the shared runs around a waiter which limiter holds them back.
+fn announce_wait_for(limiter: &Limiter) {
+    frame::with(|frames| {
+        for run in frames.all().filter(|frame| frame.plan.role == Role::SharedRun) {
+            run.ledger().note_queueing(limiter);
+        }
+    });
+}
+
+/// Frees the unused slot of a caller that waits for `run`, if the run has had to wait for one.
+pub(super) fn make_way_for(run: &Ledger) {
+    if let Some(permit) = run.queued_for().as_ref().and_then(take_over) {
+        permit.give_back();
+    }
+}
+
+fn no_slot(wait: Option<Duration>) -> KsefApiError {
+    let refusal = |message| KsefApiError::new(ErrorKind::RateLimited, Delivery::HeldBack, message);
+    match wait {
+        Some(wait) => refusal("the limiter has no slot before the deadline").with_retry_after(wait),
+        None => refusal("the limit is 0"),
+    }
+}

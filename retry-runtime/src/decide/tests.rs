@@ -1,0 +1,96 @@
+use super::*;
+use crate::error::{Classify, KsefApiError};
+
+fn status(code: u16) -> Failure {
+    KsefApiError::http(code, "").classify()
+}
+
+fn call(max_attempts: u32) -> Plan {
+    Plan::new(
+        Role::Function,
+        "",
+        RetryPolicy::builder().max_attempts(max_attempts).build().unwrap(),
+    )
+}
+
+#[test]
+fn who_retries_a_request() {
+    use Retrier::{Call, Nobody, Request};
+    let (once, thrice, check) = (call(1), call(3), Plan::new(Role::Check, "", RetryPolicy::ONCE));
+    let fresh = |plan| Enclosing { plan, holds_this_write: false, has_progress: false };
+    let busy = |plan| Enclosing { has_progress: true, ..fresh(plan) };
+    let wrote = |plan| Enclosing { holds_this_write: true, ..busy(plan) };
+    let usual = Resend { has_copy: true, is_redeem: false, stays_in_place: false };
+    let staying = Resend { stays_in_place: true, ..usual };
+    let redeem = Resend { is_redeem: true, ..staying };
+    let stream = Resend { has_copy: false, ..staying };
+    let cases = [
+        ("nothing is lost by starting over", 503, usual, vec![fresh(&thrice)], Call(0)),
+        ("progress is kept", 503, usual, vec![busy(&thrice)], Request(0)),
+        ("the innermost call decides", 503, usual, vec![fresh(&thrice), busy(&thrice)], Call(0)),
+        ("one attempt is no retry", 503, usual, vec![fresh(&once), busy(&thrice)], Request(1)),
+        ("a permanent failure", 404, usual, vec![busy(&thrice)], Nobody),
+        ("a write", 503, usual, vec![wrote(&thrice)], Nobody),
+        ("an outer call vouches", 503, usual, vec![wrote(&thrice), busy(&thrice)], Request(1)),
+        ("staying in place", 503, staying, vec![fresh(&thrice)], Request(0)),
+        ("a stream is made anew", 503, stream, vec![fresh(&thrice)], Call(0)),
+        ("a login starts over", 503, redeem, vec![busy(&thrice)], Call(0)),
+        ("the next check will do", 503, usual, vec![fresh(&check), busy(&thrice)], Nobody),
+        ("a check keeps its progress", 503, usual, vec![busy(&check), busy(&thrice)], Request(1)),
+    ];
+    for (case, code, resend, attempts, expected) in cases {
+        assert_eq!(retrier(&status(code), resend, attempts.into_iter()), expected, "{case}");
+    }
+}
+
+#[test]
+fn what_counts_as_progress() {
+    let none = Counts::default();
+    let cases = [
+        (none, false),
+        (Counts { running: 1, ..none }, false),
+        (Counts { running: 2, ..none }, true),
+        (Counts { worked: 1, ..none }, true),
+        (Counts::in_doubt(true), true),
+        (Counts::in_doubt(false), false),
+    ];
+    for (at, (counts, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(counts.show_progress(1), expected, "case {at}");
+    }
+}
+
+#[test]
+fn idempotent_says_what_is_a_write() {
+    let (refused, read, write) =
+        (Counts::default(), Counts::in_doubt(false), Counts::in_doubt(true));
+    for (said, expected) in [(None, [0, 0, 1]), (Some(true), [0, 0, 0]), (Some(false), [0, 1, 1])] {
+        assert_eq!([refused, read, write].map(|it| it.under(said).writes), expected, "{said:?}");
+    }
+}
+
+#[test]
+fn only_a_first_401_from_the_server_itself_rejects_the_token() {
+    let cases = [
+        (401, false, false, true),
+        (401, true, false, false),
+        (401, false, true, false),
+        (403, false, false, false),
+    ];
+    for (code, was_redirected, has_renewed, expected) in cases {
+        assert_eq!(rejects_token(Some(code), was_redirected, has_renewed), expected);
+    }
+}
+
+#[test]
+fn a_429_blocks_one_limiter_for_as_long_as_it_asks() {
+    let [backoff, asked] = [1, 60].map(Duration::from_secs);
+    let cases = [
+        (status(429), false, Some(backoff)),
+        (status(429).retry_after(asked), false, Some(asked)),
+        (status(429), true, None),
+        (status(503).retry_after(asked), false, None),
+    ];
+    for (failure, has_blocked, expected) in cases {
+        assert_eq!(block(&failure, backoff, has_blocked), expected, "{failure:?}");
+    }
+}
