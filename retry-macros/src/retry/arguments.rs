@@ -4,14 +4,15 @@
 //! plain function's.
 
 use proc_macro2::TokenStream;
+use quote::ToTokens;
 use syn::visit_mut::VisitMut;
-use syn::{Error, Result, Signature};
+use syn::{Error, Expr, Result, Signature};
 
-use super::borrowed_result;
 use super::function::Body;
 use super::options::{Lifespan, Options};
 use super::parameters::{self, Borrows, Kind, Parameter};
 use super::statements::{Argument, Statements, Treatment};
+use super::syntax::peel;
 use super::usage::{self, Access, Usage};
 
 /// How the options use an argument.
@@ -40,7 +41,7 @@ pub fn prepare(
                 values.for_each(|given| scan.place(&mut given.value.clone(), access));
             })
         });
-    let carried = options.carried_over(&parameters)?;
+    let carried = carried_over(options, &parameters)?;
 
     let mut statements = Statements::new(private);
     for (at, (parameter, usage)) in parameters.iter().zip(&in_body).enumerate() {
@@ -55,10 +56,8 @@ pub fn prepare(
             may_move: kept[at].may_be_consumed() || copied[at].moved_at.is_some(),
         };
         let is_retried = !options.is_single_attempt();
-        if is_retried {
-            statements
-                .before_loop
-                .extend(refuse_lost_data(parameter, usage, is_carried, body, private)?);
+        if is_retried && !is_carried {
+            refuse_emptying(parameter, usage)?;
         }
         let treatment = match choose(parameter, usage, in_options, is_carried) {
             _ if !is_retried && !in_options.is_used => Treatment::None,
@@ -81,29 +80,35 @@ pub fn prepare(
 
 /// Rejects a body whose syntax shows that a retry would lose this argument's data. `Statements`
 /// adds the checks that need the argument's type.
-fn refuse_lost_data(
-    parameter: &Parameter,
-    usage: &Usage,
-    is_carried: bool,
-    body: &mut Body<'_>,
-    private: &TokenStream,
-) -> Result<TokenStream> {
-    if let Some(span) = usage.emptied_at.filter(|_| parameter.holds_unique_borrow && !is_carried) {
+fn refuse_emptying(parameter: &Parameter, usage: &Usage) -> Result<()> {
+    if let Some(span) = usage.emptied_at.filter(|_| parameter.holds_unique_borrow) {
         let name = parameter.written_name();
         let message = format!(
             "this empties what is behind `{name}`, so a retry would find it gone; take the data out beforehand and pass it in, or write `carry_over = [{name}]` if that is meant"
         );
         return Err(Error::new(span, message));
     }
-    match parameter.kind {
-        Kind::Unique { result_borrows: Borrows::Uniquely } => {
-            Err(borrowed_result::error(parameter.name.span()))
-        }
-        Kind::Unique { result_borrows: Borrows::Yes } => {
-            borrowed_result::check(&parameter.name, body.block, private)
-        }
-        _ => Ok(TokenStream::new()),
+    Ok(())
+}
+
+/// For each parameter, whether `carry_over` names it.
+fn carried_over(options: &Options, parameters: &[Parameter]) -> Result<Vec<bool>> {
+    let mut carried = vec![false; parameters.len()];
+    let Some(Expr::Array(list)) = options.value("carry_over").map(peel) else {
+        return Ok(carried);
+    };
+    for named in &list.elems {
+        let text = peel(named).to_token_stream().to_string();
+        let Some(at) = parameters.iter().position(|parameter| parameter.written_name() == text)
+        else {
+            let message = format!(
+                "`carry_over` lists whole arguments by name, and this function has no `{text}`"
+            );
+            return Err(Error::new_spanned(named, message));
+        };
+        carried[at] = true;
     }
+    Ok(carried)
 }
 
 fn choose(

@@ -5,7 +5,7 @@ use quote::ToTokens;
 use syn::punctuated::Punctuated;
 use syn::{Expr, Lit, Macro, Token};
 
-use super::options::peel;
+use super::syntax::peel;
 use super::usage::{Access, Scan};
 use crate::tokens::{captures_of, is_member, is_punct};
 

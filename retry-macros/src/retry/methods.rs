@@ -2,7 +2,7 @@
 
 use syn::{Expr, ExprCall, Ident};
 
-use super::options::peel;
+use super::syntax::peel;
 
 #[derive(PartialEq)]
 pub enum Receiver {
@@ -41,13 +41,6 @@ pub fn receiver(method: &Ident, has_arguments: bool) -> Receiver {
 /// Whether the method gives a `&mut` into its receiver, or passes one on.
 pub fn keeps_mut(method: &Ident) -> bool {
     method.to_string().contains("_mut") || method == "unwrap" || method == "expect"
-}
-
-/// Whether the method changes its receiver, as it does on the standard collections and `Option`.
-pub fn mutates(method: &Ident) -> bool {
-    const NAMES: &[&str] =
-        &["push", "push_str", "extend", "get_or_insert", "get_or_insert_with", "entry"];
-    NAMES.iter().any(|name| method == name) || method.to_string().ends_with("_mut")
 }
 
 /// What the call empties, if it is `mem::take`, or `mem::replace` with an empty value.

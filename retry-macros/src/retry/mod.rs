@@ -1,7 +1,6 @@
 //! `#[ksef_retry]`: parse, validate, expand.
 
 mod arguments;
-mod borrowed_result;
 mod bounds;
 mod expand;
 mod function;
@@ -13,6 +12,7 @@ mod parameters;
 mod plan;
 mod receiver;
 mod statements;
+mod syntax;
 mod usage;
 mod validate;
 

@@ -1,12 +1,11 @@
 //! Parses the attribute's options. Each keeps its tokens, so that an error can underline them.
 
-use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, Ident, Lit, Path, Result, Token, parse_quote_spanned};
 
-use super::parameters::Parameter;
+use super::syntax::peel;
 use crate::tokens::generated_at;
 
 /// What an option takes.
@@ -93,26 +92,6 @@ impl Options {
     /// Whether `max_attempts` is the literal `1`. A constant's value cannot be seen from here.
     pub fn is_single_attempt(&self) -> bool {
         matches!(self.value("max_attempts").map(peel), Some(Expr::Lit(ExprLit { lit: Lit::Int(it), .. })) if it.base10_digits() == "1")
-    }
-
-    /// For each parameter, whether `carry_over` names it.
-    pub fn carried_over(&self, parameters: &[Parameter]) -> Result<Vec<bool>> {
-        let mut carried = vec![false; parameters.len()];
-        let Some(Expr::Array(list)) = self.value("carry_over").map(peel) else {
-            return Ok(carried);
-        };
-        for named in &list.elems {
-            let text = peel(named).to_token_stream().to_string();
-            let Some(at) = parameters.iter().position(|parameter| parameter.written_name() == text)
-            else {
-                let message = format!(
-                    "`carry_over` lists whole arguments by name, and this function has no `{text}`"
-                );
-                return Err(Error::new_spanned(named, message));
-            };
-            carried[at] = true;
-        }
-        Ok(carried)
     }
 
     /// Whether the library may have to hold the call back or cut it off.
@@ -217,17 +196,6 @@ fn field_as_closure(spec: &Spec, value: Expr) -> Expr {
             parse_quote_spanned!(span=> |error, retry| (#field)(error, retry))
         }
         _ => value,
-    }
-}
-
-/// The expression inside any parentheses, visible or added by `macro_rules!`.
-pub fn peel(mut expr: &Expr) -> &Expr {
-    loop {
-        expr = match expr {
-            Expr::Group(group) => &group.expr,
-            Expr::Paren(paren) => &paren.expr,
-            _ => return expr,
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use syn::{Attribute, FnArg, Ident, Lifetime, Local, Pat, ReceiverKind, Signature
 
 use super::bounds::{self, Generic};
 use super::function::Body;
-use super::usage::bindings;
+use super::syntax::bindings;
 use crate::tokens::{flatten, free_idents, is_punct};
 
 #[derive(Clone)]
@@ -46,8 +46,6 @@ pub enum Borrows {
     /// Through `impl Trait`, or a `Cow` with its lifetime left out.
     Perhaps,
     Yes,
-    /// The result is a `&mut` itself.
-    Uniquely,
 }
 
 const PLAINLY_OWNED: Kind = Kind::Owned { has_lifetime: false, wraps_unique: false };
@@ -214,8 +212,6 @@ fn kind_of(ty: &Type, output: &[TokenTree], takes_elided: bool) -> Kind {
 }
 
 fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool) -> Kind {
-    let has_callback =
-        output.iter().any(|token| matches!(&*token.to_string(), "fn" | "Fn" | "FnMut" | "FnOnce"));
     let mut result_borrows = Borrows::No;
     for (at, token) in output.iter().enumerate() {
         let next = output.get(at + 1).map(ToString::to_string).unwrap_or_default();
@@ -228,11 +224,6 @@ fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool)
             ("impl", _) => Borrows::Perhaps,
             _ => continue,
         };
-        let is_mut = |at: usize| output.get(at).is_some_and(|token| token.to_string() == "mut");
-        let is_unique = found == Borrows::Yes
-            && !has_callback
-            && (is_mut(at + 1) || (is_punct(Some(token), "'") && is_mut(at + 2)));
-        let found = if is_unique { Borrows::Uniquely } else { found };
         if found > result_borrows {
             result_borrows = found;
         }

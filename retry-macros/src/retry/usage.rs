@@ -4,10 +4,10 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{BinOp, Block, Expr, ExprMethodCall, Ident, Item, Macro, Pat, PatIdent, Stmt, UnOp};
+use syn::{BinOp, Block, Expr, ExprMethodCall, Ident, Item, Macro, Pat, Stmt, UnOp};
 
 use super::methods::{self, Receiver};
-use super::options::peel;
+use super::syntax::{bindings, peel};
 use crate::tokens::{generated_at, relocated};
 
 /// What one place in the body does with an argument.
@@ -84,22 +84,6 @@ pub fn copy_moved_fields(name: &Ident, block: &mut Block, private: &TokenStream)
         scan.copies_fields_with = Some(private.clone());
         scan.visit_block_mut(block);
     });
-}
-
-/// The variables that a pattern binds.
-pub fn bindings(pat: &mut Pat, each: impl FnMut(&mut PatIdent)) {
-    struct Bindings<F>(F);
-
-    impl<F: FnMut(&mut PatIdent)> VisitMut for Bindings<F> {
-        fn visit_pat_ident_mut(&mut self, pat: &mut PatIdent) {
-            self.0(pat);
-            visit_mut::visit_pat_ident_mut(self, pat);
-        }
-
-        fn visit_expr_mut(&mut self, _: &mut Expr) {}
-    }
-
-    Bindings(each).visit_pat_mut(pat);
 }
 
 impl Scan {
@@ -340,7 +324,7 @@ fn operands(op: &BinOp) -> (Access, Access) {
     }
 }
 
-pub fn is_compound_assignment(op: &BinOp) -> bool {
+fn is_compound_assignment(op: &BinOp) -> bool {
     let text = op.to_token_stream().to_string();
     text.ends_with('=') && !matches!(&*text, "==" | "!=" | "<=" | ">=")
 }

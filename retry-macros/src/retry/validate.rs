@@ -4,8 +4,9 @@
 use quote::quote;
 use syn::{Error, Expr, FnArg, Ident, Lit, Result, Signature, Type, UnOp};
 
-use super::options::{Given, Kind, Options, peel};
+use super::options::{Given, Kind, Options};
 use super::parameters::is_primitive;
+use super::syntax::peel;
 use crate::tokens::free_idents;
 
 pub fn options(options: &Options, sig: &Signature) -> Result<()> {

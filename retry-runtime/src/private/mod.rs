@@ -13,7 +13,7 @@ mod ways;
 pub use call::{controlled, plain};
 pub use hooks::{Hooks, cancellation};
 pub use known::{classified, inform, known, sources, with_transience};
-pub use probe::{Fallback, only_reads, probe, probe_carried, probe_handle, probe_inside, returned};
+pub use probe::{Fallback, probe, probe_carried, probe_handle, probe_inside, returned};
 pub use ways::{changed, moved, still_into, still_into_and_debug, used};
 
 pub use crate::call::Fallible;

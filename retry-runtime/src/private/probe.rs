@@ -101,19 +101,12 @@ impl<R: AllFellBack> Returned<R> {
     pub fn unless_consumed<W: Way>(&self, way: W) -> W::Borrowed {
         way.borrowed()
     }
-
-    /// The method does not take `&self`.
-    pub fn receiver(&self) -> Fallback {
-        Fallback
-    }
 }
 
 impl SomethingElse {
     pub fn unless_consumed<W>(&self, way: W) -> W {
         way
     }
-
-    pub fn receiver(&self) {}
 }
 
 impl<R> Deref for Returned<R> {
@@ -123,15 +116,3 @@ impl<R> Deref for Returned<R> {
         &SomethingElse
     }
 }
-
-#[diagnostic::on_unimplemented(
-    message = "the result borrows from what this call may change, so the body cannot run a second time",
-    label = "this needs all of the `&mut` argument",
-    note = "return an owned value, or retry a function that only makes the change and borrow after calling it"
-)]
-pub trait OnlyReads {}
-
-#[diagnostic::do_not_recommend]
-impl OnlyReads for () {}
-
-pub fn only_reads<R: OnlyReads>(_: R) {}
