@@ -233,3 +233,39 @@ async fn a_panic_is_not_retried() {
     assert!(caught.is_err());
     assert_eq!(flaky.attempts(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn arguments_of_one_name_under_different_cfgs() {
+    #[ksef_retry]
+    async fn second(
+        flaky: &Flaky,
+        #[cfg(any())] mut id: u8,
+        #[cfg(test)] id: String,
+    ) -> Result<String> {
+        flaky.call().await.map(|()| id)
+    }
+    #[ksef_retry]
+    async fn first(
+        flaky: &Flaky,
+        #[cfg(test)] id: &str,
+        #[cfg(any())] id: String,
+    ) -> Result<String> {
+        flaky.call().await.map(|()| id.into())
+    }
+    #[async_trait::async_trait]
+    trait Named {
+        #[ksef_retry]
+        async fn name(
+            &self,
+            flaky: &Flaky,
+            #[cfg(any())] id: u8,
+            #[cfg(test)] id: String,
+        ) -> Result<String> {
+            flaky.call().await.map(|()| id)
+        }
+    }
+    impl Named for () {}
+    assert_retries!(|flaky| second(flaky, "a".into()), "a");
+    assert_retries!(|flaky| first(flaky, "a"), "a");
+    assert_retries!(|flaky| ().name(flaky, "a".into()), "a");
+}

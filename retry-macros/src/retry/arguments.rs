@@ -93,22 +93,21 @@ fn refuse_emptying(parameter: &Parameter, usage: &Usage) -> Result<()> {
 
 /// For each parameter, whether `carry_over` names it.
 fn carried_over(options: &Options, parameters: &[Parameter]) -> Result<Vec<bool>> {
-    let mut carried = vec![false; parameters.len()];
     let Some(Expr::Array(list)) = options.value("carry_over").map(peel) else {
-        return Ok(carried);
+        return Ok(vec![false; parameters.len()]);
     };
-    for named in &list.elems {
-        let text = peel(named).to_token_stream().to_string();
-        let Some(at) = parameters.iter().position(|parameter| parameter.written_name() == text)
-        else {
-            let message = format!(
-                "`carry_over` lists whole arguments by name, and this function has no `{text}`"
-            );
-            return Err(Error::new_spanned(named, message));
-        };
-        carried[at] = true;
+    let is = |named: &Expr, it: &Parameter| {
+        peel(named).to_token_stream().to_string() == it.written_name()
+    };
+    if let Some(named) = list.elems.iter().find(|named| !parameters.iter().any(|it| is(named, it)))
+    {
+        let text = peel(named).to_token_stream();
+        let message = format!(
+            "`carry_over` lists whole arguments by name, and this function has no `{text}`"
+        );
+        return Err(Error::new_spanned(named, message));
     }
-    Ok(carried)
+    Ok(parameters.iter().map(|it| list.elems.iter().any(|named| is(named, it))).collect())
 }
 
 fn choose(

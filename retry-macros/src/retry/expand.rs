@@ -108,7 +108,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
         #before_loop
         let mut #call = #start;
         #(#evaluations)*
-        loop { #once #again }
+        return loop { #once #again };
     })
 }
 

@@ -1,6 +1,7 @@
 //! The variables that a function's parameters bind, and what their types look like.
 
 use proc_macro2::TokenTree;
+use quote::ToTokens;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, FnArg, Ident, Lifetime, Local, Pat, ReceiverKind, Signature, Token, Type};
 
@@ -88,7 +89,7 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
                 };
                 let (mut name, mut declared_mut) =
                     (receiver.self_token.into(), receiver.mutability);
-                if let Some(pat) = rebinding_of(&name, &mut body.rebindings) {
+                if let Some(pat) = rebinding_of(&name, &[], &mut body.rebindings) {
                     bindings(pat, |it| (name, declared_mut) = (it.ident.clone(), it.mutability));
                 }
                 let declared_mut = declared_mut.filter(|_| !borrows_self);
@@ -104,8 +105,9 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
                 });
             }
             FnArg::Typed(typed) => {
+                let cfgs: Vec<_> = cfgs_in(&typed.attrs).cloned().collect();
                 let rebinding = match &*typed.pat {
-                    Pat::Ident(outer) => rebinding_of(&outer.ident, &mut body.rebindings),
+                    Pat::Ident(outer) => rebinding_of(&outer.ident, &cfgs, &mut body.rebindings),
                     _ => None,
                 };
                 let pat = rebinding.unwrap_or(&mut typed.pat);
@@ -114,12 +116,6 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
                     _ if has_punct(&typed.ty, "&") => Kind::Matched,
                     _ => PLAINLY_OWNED,
                 };
-                let cfgs: Vec<_> = typed
-                    .attrs
-                    .iter()
-                    .filter(|attr| attr.path().is_ident("cfg"))
-                    .cloned()
-                    .collect();
                 let names = flatten(&typed.ty);
                 let is_named = |token: Option<&TokenTree>, name| matches!(token, Some(TokenTree::Ident(it)) if it == name);
                 let generic = generic.filter(|_| matches!(pat, Pat::Ident(_)));
@@ -146,11 +142,26 @@ pub fn collect(sig: &mut Signature, body: &mut Body<'_>) -> Vec<Parameter> {
 }
 
 /// The pattern into which `#[async_trait]` has moved a parameter.
-fn rebinding_of<'a>(name: &Ident, rebindings: &'a mut [&mut Local]) -> Option<&'a mut Pat> {
+fn rebinding_of<'a>(
+    name: &Ident,
+    cfgs: &[Attribute],
+    rebindings: &'a mut [&mut Local],
+) -> Option<&'a mut Pat> {
     let takes_it = |local: &Local| {
-        local.init.as_ref().is_some_and(|init| free_idents(&init.expr).contains(name))
+        has_cfgs(&local.attrs, cfgs)
+            && local.init.as_ref().is_some_and(|init| free_idents(&init.expr).contains(name))
     };
     rebindings.iter_mut().find(|local| takes_it(local)).map(|local| &mut local.pat)
+}
+
+fn cfgs_in(attrs: &[Attribute]) -> impl Iterator<Item = &Attribute> {
+    attrs.iter().filter(|attr| attr.path().is_ident("cfg"))
+}
+
+/// Tells apart arguments of one name.
+fn has_cfgs(attrs: &[Attribute], cfgs: &[Attribute]) -> bool {
+    let text = |attr: &Attribute| attr.to_token_stream().to_string();
+    cfgs_in(attrs).map(text).eq(cfgs.iter().map(text))
 }
 
 fn holds_unique_borrow(input: &FnArg) -> bool {
@@ -231,8 +242,14 @@ fn unique(output: &[TokenTree], lifetime: Option<&Lifetime>, takes_elided: bool)
     Kind::Unique { result_borrows }
 }
 
-/// Adds or removes `mut` where `name` is bound. Callers and docs do not see the difference.
-pub fn set_mut(sig: &mut Signature, rebindings: &mut [&mut Local], name: &Ident, is_mut: bool) {
+/// Adds or removes `mut` where the parameter is bound. Callers and docs do not see the difference.
+pub fn set_mut(
+    sig: &mut Signature,
+    rebindings: &mut [&mut Local],
+    parameter: &Parameter,
+    is_mut: bool,
+) {
+    let Parameter { name, cfgs, .. } = parameter;
     // `mut` gets the name's span, since `#[instrument]` takes the hygiene of `self` from the
     // parameter's first token.
     let adjust = |old: &mut Option<Token![mut]>| {
@@ -248,14 +265,14 @@ pub fn set_mut(sig: &mut Signature, rebindings: &mut [&mut Local], name: &Ident,
         });
         found
     };
-    if rebindings.iter_mut().any(|local| set(&mut local.pat)) {
+    if rebindings.iter_mut().any(|local| has_cfgs(&local.attrs, cfgs) && set(&mut local.pat)) {
         return;
     }
     for input in &mut sig.inputs {
         match input {
             FnArg::Receiver(receiver) if name == "self" => adjust(&mut receiver.mutability),
-            FnArg::Receiver(_) => {}
-            FnArg::Typed(typed) => _ = set(&mut typed.pat),
+            FnArg::Typed(typed) if has_cfgs(&typed.attrs, cfgs) => _ = set(&mut typed.pat),
+            _ => {}
         }
     }
 }

@@ -88,7 +88,7 @@ impl Statements {
         if needs_mut && *kind == Kind::Matched {
             self.before_loop.extend(quote_spanned!(span=> #(#cfgs)* let mut #name = #name;));
         } else if needs_mut || is_shadowed {
-            parameters::set_mut(sig, &mut body.rebindings, name, needs_mut);
+            parameters::set_mut(sig, &mut body.rebindings, parameter, needs_mut);
         }
         if needs_mut && !is_shadowed && declared_mut.is_none() && usage.may_change {
             self.made_mut.push(parameter.clone());

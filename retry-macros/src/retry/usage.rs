@@ -21,7 +21,7 @@ pub enum Access {
     Move,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Usage {
     pub is_used: bool,
@@ -75,7 +75,9 @@ pub fn of(names: impl Iterator<Item = Ident>, visit: impl FnOnce(&mut Scan)) -> 
         copies_fields_with: None,
     };
     visit(&mut scan);
-    scan.tracked.into_iter().map(|(_, usage)| usage).collect()
+    // Arguments under different `#[cfg]`s can have one name, and so the same uses.
+    let first_named = |name| scan.tracked.iter().find(|(other, _)| other == name);
+    scan.tracked.iter().filter_map(|(name, _)| Some(first_named(name)?.1.clone())).collect()
 }
 
 /// Makes the body copy each field that it would move out of this argument.

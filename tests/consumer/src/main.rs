@@ -76,6 +76,13 @@ impl Client {
     }
 }
 
+#[deny(clippy::implicit_return)]
+#[ksef_retry(crate = retry)]
+async fn explicit(client: &mut Client) -> Result<(), AppError> {
+    client.answers.push(200);
+    return client.request().await;
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut client = Client {
         answers: vec![503, 0, 429, 200, 404, 200],
@@ -86,6 +93,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     runtime::runtime::Builder::new_current_thread().enable_time().build()?.block_on(async {
         assert_eq!(client.plain("a".into(), ("b".into(), 0)).await.unwrap(), "a!b");
         client.controlled().await.unwrap();
+        explicit(&mut client).await.unwrap();
         assert_eq!(client.borrowing(vec![1], ("a".into(), 0), "b", 'c').await.unwrap(), "3abc");
     });
     assert_eq!((client.answers.len(), client.retries), (0, 1));
