@@ -51,6 +51,7 @@ use proc_macro::TokenStream;
 /// | `attempt_timeout_ms` | none | bound on one attempt or request |
 /// | `policy = expr` | | a `RetryPolicy`, in place of all the above |
 /// | `idempotent` | by the request | `true`: its writes may be repeated; `false`: the body is a write |
+/// | `start_over` | false | run the body again even after two requests have worked, or an inner call gave up |
 /// | `retry_codes = [21165]` | | detail codes to retry although they come with a 4xx |
 /// | `classify = expr` | `Classify` | a `Fn(&E) -> Failure`, for the errors that the body returns |
 /// | `into_error = expr` | `From` | a `Fn(KsefApiError) -> E`, for an error type of another crate |
@@ -65,8 +66,9 @@ use proc_macro::TokenStream;
 /// # Arguments
 ///
 /// Every attempt sees its owned arguments as the caller passed them: one that the body may move
-/// or change is cloned for each attempt. Changes made through `&mut` stay made. A reader, an
-/// iterator or a stream that cannot be cloned is a compile error, unless `carry_over` names it.
+/// or change is cloned for each attempt. Changes made through `&mut` stay made. A writer behind
+/// `&mut`, and a reader, an iterator or a stream that cannot be cloned, is a compile error unless
+/// `carry_over` names it. So is a body that spawns a task, unless it has `start_over`.
 ///
 /// The module `retry_runtime::manual::attribute` has the full rules.
 ///

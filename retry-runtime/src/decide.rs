@@ -24,6 +24,8 @@ pub(crate) struct Counts {
     pub(crate) running: u32,
     /// Requests that are on the wire, under a timer of their own.
     pub(crate) in_flight: u32,
+    /// Waits inside the library: for a retry, a slot, a token or the next check.
+    pub(crate) waiting: u32,
     /// How often a request was sent, retries in place included.
     pub(crate) sends: u32,
 }
@@ -37,7 +39,7 @@ impl Counts {
     /// Whether running the body again would repeat other work. `own_running` leaves out the request
     /// that asks.
     pub(crate) fn show_progress(&self, own_running: u32) -> bool {
-        self.worked > 0 || self.writes > 0 || self.running > own_running
+        self.worked > 0 || self.writes > 0 || self.running > own_running || self.waiting > 0
     }
 
     /// The counts as an attempt with this `idempotent` option sees them.
@@ -53,7 +55,7 @@ impl Counts {
         macro_rules! each {
             ($($count:ident)*) => {$(self.$count = self.$count.saturating_sub(old.$count).saturating_add(new.$count);)*};
         }
-        each!(reached writes maybe_processed worked running in_flight sends);
+        each!(reached writes maybe_processed worked running in_flight waiting sends);
     }
 }
 
@@ -94,7 +96,7 @@ pub(crate) fn after_attempt(
     situation: &Situation,
 ) -> Decision {
     let Situation { attempts, effects, time_left, breaker_open_for, has_no_slot } = *situation;
-    let inner_gave_up = plan.role != Role::OuterLoop && failure.has(Flag::GivenUp);
+    let inner_gave_up = !plan.starts_over && failure.has(Flag::GivenUp);
     // A capped wait is of no use if the server will still be refusing at the deadline.
     let needed = wait.max(failure.retry_after.unwrap_or_default());
 
@@ -106,7 +108,7 @@ pub(crate) fn after_attempt(
         outcome
     } else if inner_gave_up || attempts >= plan.policy.max_attempts() {
         Outcome::Exhausted
-    } else if plan.role == Role::FunctionWithMut && effects.worked >= 2 {
+    } else if !plan.starts_over && !plan.resumes && effects.worked >= 2 {
         Outcome::PartlyDone
     } else if time_left.is_some_and(|left| needed >= left) {
         Outcome::Deadline
@@ -128,6 +130,7 @@ pub(crate) fn is_worth_a_retry(plan: &Plan, failure: &Failure) -> bool {
 pub(crate) fn outcome_of(failure: &Failure) -> Outcome {
     match failure.kind {
         Some(ErrorKind::DeadlineExceeded) => Outcome::Deadline,
+        Some(ErrorKind::Cancelled) if failure.from_write => Outcome::WriteGuard,
         Some(ErrorKind::Cancelled) => Outcome::Cancelled,
         Some(ErrorKind::CircuitOpen) => Outcome::CircuitOpen,
         Some(ErrorKind::RateLimited) if failure.delivery == Delivery::HeldBack => Outcome::NoSlot,

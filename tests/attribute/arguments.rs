@@ -85,7 +85,7 @@ async fn every_attempt_sees_arguments_as_they_were_passed() {
         flaky.call().await?;
         Ok(format!("{items:?} {count} {text}"))
     }
-    #[ksef_retry]
+    #[ksef_retry(start_over = true)]
     async fn moved(
         flaky: &Flaky,
         a: String,
@@ -164,13 +164,13 @@ async fn an_argument_that_is_not_clone_is_lent() {
 
 #[tokio::test(start_paused = true)]
 async fn changes_through_a_unique_reference_stay_made() {
-    type Log<'a> = &'a mut Vec<u8>;
+    type Log<'a> = &'a mut Vec<u16>;
     #[ksef_retry]
     async fn f(
         flaky: &Flaky,
-        direct: &mut Vec<u8>,
+        direct: &mut Vec<u16>,
         aliased: Log<'_>,
-        optional: Option<&mut Vec<u8>>,
+        optional: Option<&mut Vec<u16>>,
     ) -> Result<()> {
         for log in [direct, aliased, optional.unwrap()] {
             log.push(1);

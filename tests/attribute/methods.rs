@@ -68,7 +68,7 @@ impl Client {
         Ok(name)
     }
 
-    #[ksef_retry]
+    #[ksef_retry(start_over = true)]
     async fn counted(self: Arc<Self>, flaky: &Flaky) -> Result<usize> {
         let length = tokio::spawn(async move { self.name.len() }).await.unwrap();
         flaky.call().await?;

@@ -53,7 +53,7 @@ async fn generics_and_impl_trait() {
 
 #[tokio::test(start_paused = true)]
 async fn borrowed_results() {
-    #[ksef_retry]
+    #[ksef_retry(carry_over = [log])]
     async fn longer<'a>(
         flaky: &Flaky,
         a: &'a str,

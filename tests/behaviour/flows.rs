@@ -204,7 +204,7 @@ async fn a_broken_login_starts_over() {
 }
 
 #[tokio::test]
-async fn a_function_that_takes_a_mut_is_not_run_again_after_two_requests() {
+async fn a_function_is_not_run_again_after_two_requests_unless_it_carries_over() {
     #[ksef_retry(base_delay_ms = 1)]
     async fn then_flaky(api: &Api, reads: usize, runs: &mut u32) -> Result {
         *runs += 1;
@@ -229,7 +229,7 @@ async fn a_function_that_takes_a_mut_is_not_run_again_after_two_requests() {
     assert_eq!(runs, 3);
 
     let flaky = Flaky::failing(1);
-    retried(async || api.read().await.and(api.read().await).and(flaky.hit())).await.unwrap();
+    retried(async || api.read().await.and(api.read().await).and(flaky.hit())).await.unwrap_err();
 }
 
 #[tokio::test]

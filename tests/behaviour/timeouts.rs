@@ -33,7 +33,7 @@ async fn within_30_s(body: impl AsyncFn() -> Result) -> (bool, u64) {
 
 #[tokio::test(start_paused = true)]
 async fn it_stands_still_in_a_queue_and_a_real_hang_still_times_out() {
-    for (hangs, expected) in [(false, (false, 60)), (true, (true, 88))] {
+    for (hangs, expected) in [(false, (false, 60)), (true, (true, 90))] {
         let limiter = Limiter::new(Quota::new().per_minute(16));
         let body = async || {
             for _ in 0..17 {
@@ -46,14 +46,14 @@ async fn it_stands_still_in_a_queue_and_a_real_hang_still_times_out() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_stands_still_in_inner_waits_and_goes_on_where_it_stopped() {
+async fn it_starts_anew_after_an_inner_wait() {
     let flaky = Flaky::with([too_many(25), too_many(25)]);
     let retrying = async || {
         sleep(secs(20)).await;
         with_http_retry(|| flaky.call(), RetryPolicy::default()).await?;
         pending().await
     };
-    assert_eq!(within_30_s(retrying).await, (true, 80));
+    assert_eq!(within_30_s(retrying).await, (true, 20 + 50 + 30));
 
     let start = Instant::now();
     let check = || async {
@@ -79,7 +79,7 @@ async fn a_waiter_that_is_dropped_or_no_longer_polled_does_not_stop_it_for_good(
 }
 
 #[tokio::test]
-async fn it_restarts_with_each_request_from_the_second_on() {
+async fn it_restarts_with_each_request() {
     let (api, policy) =
         (Api::start().await, RetryPolicy::builder().attempt_timeout_ms(600).build().unwrap());
     let slow_loop = || async {

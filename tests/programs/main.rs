@@ -6,6 +6,7 @@
 #![cfg(unix)]
 
 mod program;
+mod rules;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;
@@ -15,10 +16,14 @@ use futures_util::future::join_all;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::time::timeout;
 
-use program::{Program, Via};
-use server::Server;
+use program::{MOST_ATTEMPTS, Program, Via};
+use server::{Server, Url};
 use support::{Log, secs};
 use world::{Error, World};
+
+fn server_for(program: &Program) -> Server {
+    Server::new(program.requests.iter().map(|it| Url::new(&it.answers, it.then, it.latency_ms)))
+}
 
 /// Runs a program, checks it, and says whether it succeeded.
 async fn check(program: &Program, server: &Server, wire: (reqwest::Client, String)) -> bool {
@@ -31,14 +36,23 @@ async fn check(program: &Program, server: &Server, wire: (reqwest::Client, Strin
     let result = result.unwrap_or_else(|_| panic!("a hang {}", story()));
     for (number, (request, url)) in program.requests.iter().zip(&state.urls).enumerate() {
         let (around, used) = (request.around, world.used.borrow()[number]);
-        if request.is_write && !around.is_vouched && !around.is_shared {
-            assert!(url.applied <= 1, "/{number} was applied twice {}", story());
+        if request.is_write && !around.is_vouched {
+            assert!(url.applied <= 1 + around.sharers, "/{number} was applied twice {}", story());
         }
         if let Err(Error::Ours(error)) = &result
             && request.is_write
             && url.applied > 0
         {
             assert!(error.maybe_processed(), "/{number} was applied untold {}", story());
+        }
+        // Each caller of a `Coalescer` has attempts of its own, and a step that is dropped midway
+        // has not given up.
+        if program.is_steady
+            && !around.is_in_loop
+            && around.sharers == 0
+            && !world.was_cut_short.get()
+        {
+            assert!(url.asked <= MOST_ATTEMPTS, "/{number} was asked too often {}", story());
         }
         if result.is_ok() && !around.is_optional {
             assert!(used > 0, "/{number} was lost {}", story());
@@ -53,7 +67,7 @@ fn on_the_paused_clock(seed: u64) -> (bool, String) {
     let (log, recorder) = (Log::start(), PrometheusBuilder::new().build_recorder());
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let run = async {
-        let server = Server::new(&program);
+        let server = server_for(&program);
         let has_succeeded = check(&program, &server, server.on_a_local_socket(&folder)).await;
         (has_succeeded, server.state().trace.clone())
     };
@@ -70,7 +84,7 @@ fn on_the_paused_clock(seed: u64) -> (bool, String) {
 }
 
 #[test]
-fn no_write_is_applied_twice_or_untold_and_nothing_is_lost_or_hangs() {
+fn no_write_is_doubled_or_untold_no_retries_multiply_and_nothing_is_lost_or_hangs() {
     let programs = std::env::var("PROGRAMS").map_or(1000, |it| it.parse().unwrap());
     let (successes, traces): (Vec<_>, String) = (0..programs).map(on_the_paused_clock).unzip();
     if let Ok(file) = std::env::var("TRACES") {
@@ -91,7 +105,7 @@ async fn the_same_holds_over_tcp_on_the_real_clock() {
     let programs = (0..60).map(|seed| Program::generate(seed, false));
     let programs = programs.filter(|it| it.requests.iter().any(|it| it.via != Via::Layer));
     join_all(programs.map(async |program| {
-        let server = Server::new(&program);
+        let server = server_for(&program);
         check(&program, &server, server.on_loopback().await).await
     }))
     .await;

@@ -49,6 +49,7 @@ pub enum Form {
     /// These use none of the call's other settings.
     Bare,
     Once,
+    StartingOver,
     Vouching,
     Declaring,
     /// With a policy, and the limiter or the breaker as the name says.
@@ -91,14 +92,14 @@ pub enum Answer {
 
 /// What stands around a request, and so what may be expected of it.
 #[derive(Clone, Copy, Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Around {
     /// The program can succeed without it.
     pub is_optional: bool,
     pub is_vouched: bool,
     /// An outer loop, which repeats what has been given up on.
     pub is_in_loop: bool,
-    pub is_shared: bool,
+    /// Further callers of a `Coalescer`. One that comes after the result starts a run of its own.
+    pub sharers: u32,
 }
 
 #[derive(Debug)]
@@ -156,10 +157,8 @@ impl Generator {
                 let callers: Vec<_> =
                     (0..self.rng.random_range(1..4)).map(|_| self.call()).collect();
                 let around = callers.iter().fold(around, |around, call| around.inside(call.form));
-                Step::Share(
-                    callers,
-                    self.step(depth - 1, Around { is_shared: true, ..around }).into(),
-                )
+                let sharers = (around.sharers + 1) * u32::try_from(callers.len()).unwrap() - 1;
+                Step::Share(callers, self.step(depth - 1, Around { sharers, ..around }).into())
             }
             _ => self.call_around(depth - 1, around),
         }
@@ -174,8 +173,8 @@ impl Generator {
         use Form::*;
         let usual = [Bare, Bare, Once, Timed, Timed, Paced, Guarded, Function, PacedFunction];
         Call {
-            form: if self.rng.random_bool(0.1) {
-                self.pick([Vouching, Declaring])
+            form: if self.rng.random_bool(0.15) {
+                self.pick([StartingOver, Vouching, Declaring])
             } else {
                 self.pick(usual)
             },
@@ -219,7 +218,8 @@ impl Generator {
 impl Around {
     fn inside(mut self, form: Form) -> Self {
         self.is_vouched |= form == Form::Vouching;
-        self.is_in_loop |= matches!(form, Form::Function | Form::PacedFunction);
+        self.is_in_loop |=
+            matches!(form, Form::StartingOver | Form::Function | Form::PacedFunction);
         self
     }
 }

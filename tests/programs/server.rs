@@ -1,6 +1,8 @@
 //! A server that is a function of its script, and the wires over which reqwest reaches it.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
@@ -14,7 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
 
-use crate::program::{Answer, Program};
+use crate::program::Answer;
 use crate::support::{ms, secs};
 
 #[derive(Clone)]
@@ -40,15 +42,20 @@ pub struct Url {
     pub applied: u32,
 }
 
-impl Server {
-    pub fn new(program: &Program) -> Self {
-        let urls = program.requests.iter().map(|request| Url {
-            answers: request.answers.iter().rev().copied().collect(),
-            then: request.then,
-            latency_ms: request.latency_ms,
+impl Url {
+    pub fn new(answers: &[Answer], then: Answer, latency_ms: u64) -> Self {
+        Self {
+            answers: answers.iter().rev().copied().collect(),
+            then,
+            latency_ms,
             asked: 0,
             applied: 0,
-        });
+        }
+    }
+}
+
+impl Server {
+    pub fn new(urls: impl Iterator<Item = Url>) -> Self {
         let state = Mutex::new(State { urls: urls.collect(), trace: Vec::new() });
         Self { state: state.into(), start: Instant::now(), stirred: Arc::default() }
     }
@@ -74,7 +81,7 @@ impl Server {
         let token = token.map(|token| String::from_utf8_lossy(token.as_bytes()));
         self.trace(format_args!("{method} /{number} {token:?} meets {answer:?}"));
         sleep(if answer == Answer::Hang { secs(200) } else { ms(latency_ms) }).await;
-        self.stir();
+        self.stirred.notify_one();
         let response = match answer {
             Answer::Status(status) => Response::builder().status(status),
             Answer::Wait(seconds) => Response::builder().status(429).header("retry-after", seconds),
@@ -83,9 +90,14 @@ impl Server {
         Ok(response.body(Full::default()).unwrap())
     }
 
-    /// Says that bytes may be on their way.
-    pub fn stir(&self) {
-        self.stirred.notify_one();
+    /// Runs a request, whose bytes may be on their way after each poll.
+    pub async fn stirring<F: Future>(&self, request: F) -> F::Output {
+        let mut request = pin!(request);
+        poll_fn(|cx| {
+            self.stirred.notify_one();
+            request.as_mut().poll(cx)
+        })
+        .await
     }
 
     /// A client and base URL for the paused clock. reqwest takes no transport but a socket, and a

@@ -1,8 +1,6 @@
 //! Runs a program with the library, as a user's code would.
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytes::Bytes;
@@ -179,7 +177,7 @@ impl<'a> World<'a> {
         let request = &self.program.requests[number];
         let method = if request.is_write { Method::POST } else { Method::GET };
         let (adapter, url) = (&self.adapters[request.adapter], format!("{}/{number}", self.url));
-        let mut sending = pin!(async {
+        let sending = async {
             match request.via {
                 Via::SendKsef => self.http.request(method, url).send_ksef().await.map(drop),
                 Via::Adapter => adapter.send(self.http.request(method, url)).await.map(drop),
@@ -194,12 +192,8 @@ impl<'a> World<'a> {
                     }
                 }
             }
-        });
-        let stirring = poll_fn(|cx| {
-            self.server.stir();
-            sending.as_mut().poll(cx)
-        });
-        Ok(stirring.await?)
+        };
+        Ok(self.server.stirring(sending).await?)
     }
 
     async fn call<'s>(&self, call: &Call, body: Body<'_, 's>) -> Result {
@@ -211,6 +205,7 @@ impl<'a> World<'a> {
         let result = match call.form {
             Form::Bare => bare(body).await,
             Form::Once => once(body).await,
+            Form::StartingOver => starting_over(body).await,
             Form::Vouching => vouching(body).await,
             Form::Declaring => declaring(body).await,
             Form::Timed => timed(body, policy).await,
@@ -251,6 +246,7 @@ macro_rules! annotated {
 annotated! {
     bare(): [base_delay_ms = 10, jitter_ms = 0];
     once(): [max_attempts = 1, base_delay_ms = 10, jitter_ms = 0];
+    starting_over(): [base_delay_ms = 10, jitter_ms = 0, start_over = true];
     vouching(): [base_delay_ms = 10, jitter_ms = 0, idempotent = true];
     declaring(): [base_delay_ms = 10, jitter_ms = 0, idempotent = false];
     timed(policy: RetryPolicy): [policy = policy];

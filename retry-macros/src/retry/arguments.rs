@@ -44,9 +44,13 @@ pub fn prepare(
     let carried = carried_over(options, &parameters)?;
 
     let mut statements = Statements::new(private);
+    statements.resumes = carried.contains(&true)
+        && parameters
+            .iter()
+            .zip(&carried)
+            .all(|(it, &is_carried)| is_carried || !it.holds_unique_borrow);
     for (at, (parameter, usage)) in parameters.iter().zip(&in_body).enumerate() {
         let is_carried = carried[at];
-        statements.leaves_changes |= parameter.holds_unique_borrow && !is_carried;
         if !usage.is_used {
             continue;
         }

@@ -12,7 +12,7 @@ use super::function::{Body, Function, with_body};
 use super::options::{Given, Kind, Lifespan, Options};
 use super::receiver::RenameSelf;
 use super::statements::Statements;
-use super::{arguments, output, plan, validate};
+use super::{arguments, output, plan, spawns, validate};
 use crate::tokens::{generated_at, local, private_module, relocated};
 
 pub fn wrap_body(function: &mut Function, mut options: Options) -> Result<()> {
@@ -23,6 +23,7 @@ pub fn wrap_body(function: &mut Function, mut options: Options) -> Result<()> {
     }
     with_body(&mut function.sig, &mut function.block, |sig, mut body| {
         validate::output(&body.output)?;
+        spawns::refuse(body.block, &options)?;
         let retry_loop = retry_loop(&options, sig, &mut body)?;
         body.block.stmts = vec![Stmt::Expr(Expr::Verbatim(retry_loop), None)];
         Ok(())
@@ -40,7 +41,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
         in_attempt,
         after_attempt,
         before_retry,
-        leaves_changes,
+        resumes,
         ..
     } = &statements;
 
@@ -56,7 +57,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
     let block = quote_spanned!(generated_at(block.brace_token.span.open())=> async #block);
 
     let failing = output::with_known_value(&body.output);
-    let plan = plan::expand(options, sig, *leaves_changes, private);
+    let plan = plan::expand(options, sig, *resumes, private);
     let values = options.0.iter().filter(|given| given.spec.kind == Kind::Value);
     let evaluations = values.map(|given| evaluate(given, &failing, private));
 
@@ -78,12 +79,22 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
             None,
         )
     } else {
+        // Without controls, the error type need not be able to hold the library's own.
+        let convert = match output::is_known(&failing) {
+            true => quote!(#private::conversion::<#failing>().if_any()),
+            false => quote!(::core::option::Option::None),
+        };
         let attempt = if options.get("idempotent").is_some() {
-            quote!(declared_attempt(#block))
+            quote!(declared_attempt(#convert, #block))
         } else {
             quote!(attempt(#block))
         };
-        (quote!(#private::plain(#plan)), attempt, quote!(), Some(quote!(#call.wait().await;)))
+        (
+            quote!(#private::plain(#plan)),
+            attempt,
+            quote!(#convert,),
+            Some(quote!(#call.wait().await;)),
+        )
     };
     let span = generated_at(body.output.span());
     let settle = match hooks(options, &failing, private) {

@@ -11,6 +11,7 @@ mod output;
 mod parameters;
 mod plan;
 mod receiver;
+mod spawns;
 mod statements;
 mod syntax;
 mod usage;

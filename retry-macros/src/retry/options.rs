@@ -51,6 +51,7 @@ const SPECS: &[Spec] = &[
     spec("deadline_ms", Kind::Millis, Some("DeadlineMs"), "8000"),
     spec("attempt_timeout_ms", Kind::Millis, Some("AttemptTimeoutMs"), "2000"),
     spec("idempotent", Kind::Flag, None, "true"),
+    spec("start_over", Kind::Flag, None, "true"),
     spec("policy", Kind::Value, None, "self.policy"),
     spec("retry_codes", Kind::Codes, None, "[21165]"),
     spec("classify", Kind::Value, None, "|error| Failure::transient()"),
@@ -92,6 +93,10 @@ impl Options {
     /// Whether `max_attempts` is the literal `1`. A constant's value cannot be seen from here.
     pub fn is_single_attempt(&self) -> bool {
         matches!(self.value("max_attempts").map(peel), Some(Expr::Lit(ExprLit { lit: Lit::Int(it), .. })) if it.base10_digits() == "1")
+    }
+
+    pub fn is_true(&self, flag: &str) -> bool {
+        matches!(self.value(flag).map(peel), Some(Expr::Lit(ExprLit { lit: Lit::Bool(it), .. })) if it.value)
     }
 
     /// Whether the library may have to hold the call back or cut it off.

@@ -17,6 +17,11 @@ pub fn fails_with_ksef_api_error(output: &Type) -> bool {
     matches!(&flatten(output)[..], [.., comma, error, _] if is_punct(Some(comma), ",") && error.to_string() == "KsefApiError")
 }
 
+/// Whether a type has no part that is left to be inferred.
+pub fn is_known(output: &Type) -> bool {
+    !flatten(output).windows(2).any(|it| it[1].to_string() == "_" && !is_punct(it.first(), "'"))
+}
+
 /// The return type with `()` for a success type that has `impl Trait` in it. Used where only the
 /// error type matters, and `_` could not be inferred.
 pub fn with_known_value(output: &Type) -> Type {

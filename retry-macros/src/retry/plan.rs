@@ -14,7 +14,7 @@ use crate::tokens::{
 pub fn expand(
     options: &Options,
     sig: &Signature,
-    leaves_changes: bool,
+    resumes: bool,
     private: &TokenStream,
 ) -> TokenStream {
     let settings = local("settings");
@@ -33,14 +33,15 @@ pub fn expand(
     let codes =
         codes.map(|codes| quote_spanned!(generated_at(codes.span())=> .retry_codes(&#codes)));
     let idempotent = options.value("idempotent").map(|flag| quote!(.idempotent(#flag)));
-    let role = leaves_changes.then(|| quote!(.leaves_changes()));
+    let start_over = options.value("start_over").map(|flag| quote!(.start_over(#flag)));
+    let resumes = resumes.then(|| quote!(.resumes()));
     let site = quote!(
         enum __KsefRetry {}
     );
     let plan = quote!({
         let #settings = #private::RetryPolicy::builder() #(#setters)* .settings::<__KsefRetry>();
         #(#checks)*
-        &#settings #name #codes #idempotent #role .plan()
+        &#settings #name #codes #idempotent #start_over #resumes .plan()
     });
 
     // Prefer a `const` item: `cargo check` evaluates it, but not a `const` block. A value that uses

@@ -19,8 +19,8 @@ pub struct Statements {
     pub in_attempt: TokenStream,
     pub after_attempt: TokenStream,
     pub before_retry: TokenStream,
-    /// Whether a failed attempt can leave changes behind a `&mut` that are not meant to stay.
-    pub leaves_changes: bool,
+    /// Whether `carry_over` names something, and with it every `&mut`.
+    pub resumes: bool,
     /// The arguments that are `mut` only so that they can be refilled.
     made_mut: Vec<Parameter>,
     private: TokenStream,
@@ -144,6 +144,7 @@ impl Statements {
     fn check(&mut self, &Argument { parameter, usage, treatment, .. }: &Argument<'_>) {
         let Parameter { cfgs, kind, declared_mut, is_file, .. } = parameter;
         let (check, blamed) = match (declared_mut, usage.moved_at) {
+            _ if !parameter.is_owned() && !usage.may_be_written => ("read", parameter.name.span()),
             _ if !parameter.is_owned() || treatment == Treatment::None => {
                 ("used", parameter.name.span())
             }

@@ -14,6 +14,7 @@ use crate::tokens::{generated_at, relocated};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Borrow,
+    Push,
     /// Calls the argument or one of its methods, or takes or changes a part of it.
     Reach,
     /// Matches on the argument, assigns to it or hands it to an unknown macro.
@@ -32,6 +33,8 @@ pub struct Usage {
     pub is_in_move_closure: bool,
     /// Some use would change it if it were `mut`.
     pub may_change: bool,
+    /// Some use may hand it bytes as to a writer. A borrow cannot, nor can a `push` onto a `Vec<u8>`.
+    pub may_be_written: bool,
     /// A field of it is moved or copied out. This alone does not count as `may_move`.
     pub moves_field: bool,
     /// Calls of methods that borrow by convention, on the argument or a field of it. These do not
@@ -102,7 +105,8 @@ impl Scan {
         let is_in_move = self.is_in_move;
         let Some(usage) = self.usage(name) else { return };
         usage.may_move |= is_in_move || access != Access::Borrow;
-        usage.may_change |= matches!(access, Access::Reach | Access::Inspect);
+        usage.may_change |= matches!(access, Access::Push | Access::Reach | Access::Inspect);
+        usage.may_be_written |= !matches!(access, Access::Borrow | Access::Push);
         usage.is_inspected |= access == Access::Inspect;
         usage.is_in_move_closure |= is_in_move;
         if access == Access::Move {
@@ -126,6 +130,7 @@ impl Scan {
                     usage.presumed_borrows.push((place, method.clone()));
                 }
             }
+            _ if method == "push" => self.note(name, Access::Push),
             _ => self.note(name, Access::Reach),
         }
     }

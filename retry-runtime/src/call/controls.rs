@@ -11,7 +11,7 @@ use super::memory::Lazy;
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
-use crate::plan::{Plan, Role};
+use crate::plan::Plan;
 
 #[doc(hidden)]
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub struct Controls {
     stage: Stage,
     /// The call's own deadline, or an enclosing call's if that comes first.
     deadline: Option<Instant>,
+    /// For a request, whether `deadline` is its adapter's, which nobody else watches.
+    has_own_deadline: bool,
     alarm: Alarm,
     gates: Option<Box<Gates>>,
 }
@@ -67,6 +69,10 @@ impl Controls {
         self.deadline
     }
 
+    pub(super) fn has_own_deadline(&self) -> bool {
+        self.has_own_deadline
+    }
+
     pub(crate) fn gates(&self) -> Option<&Gates> {
         self.gates.as_deref()
     }
@@ -99,6 +105,7 @@ impl Controls {
             Stage::New => {
                 let own = plan.policy.deadline().map(|allowed| Instant::now() + allowed);
                 let inherited = frame::deadline();
+                self.has_own_deadline = own.is_some_and(|own| inherited.is_none_or(|it| own < it));
                 self.deadline = own.into_iter().chain(inherited).min();
                 self.stage = Stage::BetweenAttempts;
                 inherited
@@ -128,7 +135,7 @@ impl Controls {
         cx: &mut Context<'_>,
     ) -> Poll<KsefApiError> {
         // A request inside a call does not watch the deadline: that call does, and drops it.
-        let deadline = self.deadline.filter(|_| plan.role != Role::Request);
+        let deadline = self.deadline.filter(|_| !plan.role.is_request() || self.has_own_deadline);
         let cutoffs = [
             (deadline, ErrorKind::DeadlineExceeded),
             (self.timeout(plan, ledger), ErrorKind::Timeout),

@@ -58,7 +58,7 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
             return Poll::Ready(Err(controls.interruption(ErrorKind::Cancelled)));
         }
         ready!(self.poll_admission(cx))?;
-        self.declare_write();
+        self.declare_write()?;
         match self.poll_body(|| body(cx)) {
             Poll::Ready(result) => Poll::Ready(Ok(result)),
             Poll::Pending => self.poll_cutoff(cx).map(Err),
@@ -67,10 +67,11 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
 
     /// Under `idempotent = false`, enters this attempt as a write in the enclosing attempts.
     #[inline]
-    pub(crate) fn declare_write(&mut self) {
+    pub(crate) fn declare_write(&mut self) -> Ending<()> {
         if self.plan.borrow().idempotent == Some(false) {
-            self.memory.get_or_insert_default().declare_write();
+            self.memory.get_or_insert_default().declare_write()?;
         }
+        Ok(())
     }
 
     /// Polls the body inside the frame of its attempt.
@@ -110,7 +111,11 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
 
     /// What the requests of the attempt that has just ended did.
     pub(crate) fn effects(&self) -> Effects {
-        ledger(&self.memory).map(Ledger::effects).unwrap_or_default()
+        ledger(&self.memory).map(|it| it.effects(self.plan.borrow())).unwrap_or_default()
+    }
+
+    pub(crate) fn pass_on(&self) {
+        ledger(&self.memory).inspect(|it| it.pass_on());
     }
 }
 

@@ -98,6 +98,15 @@ pub(crate) fn deadline() -> Option<Instant> {
     })
 }
 
+/// Whether a call around the running code has `deadline_ms`.
+pub(crate) fn is_deadline_set() -> bool {
+    with(|frames| {
+        let mut bounding =
+            frames.governing().take_while(|frame| frame.plan.role != Role::SharedRun);
+        bounding.any(|frame| frame.plan.policy.deadline().is_some())
+    })
+}
+
 impl Frame<'_> {
     /// The attempt's ledger. Made on first use, so that an attempt with nothing to note allocates
     /// nothing.

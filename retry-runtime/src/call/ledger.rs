@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::clock::Clock;
 use super::frame::Frames;
 use crate::decide::{Counts, Effects};
 use crate::error::Failure;
 use crate::limiter::Limiter;
-use crate::plan::Role;
+use crate::plan::{Plan, Role};
 use crate::sync::lock;
 use crate::telemetry::Outcome;
 
@@ -23,7 +22,14 @@ pub(crate) struct Ledger(Mutex<Entries>);
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 struct Entries {
     counts: Counts,
-    clock: Clock,
+    /// When its last request or wait ended, or is due to.
+    busy_until: Option<Instant>,
+    /// A shared run's runner was dropped after a write.
+    is_sealed: bool,
+    /// A request or an inner call has given up.
+    has_given_up: bool,
+    /// For how many attempts, from this one outwards, `gave_up` holds.
+    reach: usize,
     /// The ledgers of the shared runs that the attempt waits for, if it has a timeout.
     followed: Vec<Arc<Ledger>>,
     /// In a shared run's ledger, the limiter for which it last had to wait.
@@ -56,41 +62,48 @@ impl Ledger {
     /// When an attempt that `started` then times out. Waiting for a shared run is no hang for as
     /// long as that run waits in the library or sends requests.
     pub(super) fn timeout(&self, started: Instant, allowed: Duration) -> Instant {
+        self.busy_until().map_or(started, |until| until.max(started)) + allowed
+    }
+
+    fn busy_until(&self) -> Option<Instant> {
         let entries = self.lock();
-        let own = entries.clock.zero(started) + entries.allowance(allowed);
-        let followed = entries.followed.clone();
+        let (own, followed) = (entries.busy_until, entries.followed.clone());
         drop(entries);
-        let of_runs = followed.iter().filter_map(|run| {
-            let run = run.lock();
-            Some(run.clock.moved_at()? + run.allowance(allowed))
-        });
-        of_runs.fold(own, Instant::max)
+        followed.iter().map(|run| run.lock().busy_until).fold(own, Option::max)
+    }
+
+    pub(super) fn seal(&self) {
+        self.lock().is_sealed = true;
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        self.lock().is_sealed
+    }
+
+    pub(super) fn has_given_up(&self) -> bool {
+        self.lock().has_given_up
+    }
+
+    /// Tells the enclosing attempts what was given up inside this one, which is not run again.
+    pub(super) fn pass_on(&self) {
+        let entries = self.lock();
+        let (outcome, reach, has_given_up) =
+            (entries.gave_up, entries.reach.saturating_sub(1), entries.has_given_up);
+        drop(entries);
+        super::frame::with(|frames| frames.note_gave_up(outcome, reach, has_given_up));
     }
 
     pub(crate) fn counts(&self) -> Counts {
         self.lock().counts
     }
 
-    pub(super) fn recount(&self, old: Counts, new: Counts, has_timeout: bool) {
+    pub(super) fn recount(&self, old: Counts, new: Counts, until: Option<Instant>) {
         let mut entries = self.lock();
         entries.counts.replace(old, new);
-        // A long run of requests is not a hang, so from the second on each gets the whole timeout.
-        let begins_or_ends = new.sends != old.sends || new.in_flight != old.in_flight;
-        if has_timeout && begins_or_ends && entries.counts.sends > 1 {
-            entries.clock.restart(Instant::now());
+        if until.is_some() {
+            let is_busy = entries.counts.in_flight + entries.counts.waiting > 0;
+            entries.busy_until = until.max(entries.busy_until.filter(|_| is_busy));
         }
-    }
-
-    pub(super) fn stop_clock(&self, until: Instant, is_new_waiter: bool) {
-        let clock = &mut self.lock().clock;
-        if is_new_waiter {
-            clock.add_waiter();
-        }
-        clock.stop_until(until, Instant::now());
-    }
-
-    pub(super) fn remove_waiter(&self) {
-        self.lock().clock.remove_waiter(Instant::now());
     }
 
     pub(super) fn follow(&self, run: &Arc<Self>) {
@@ -98,38 +111,26 @@ impl Ledger {
     }
 
     pub(super) fn unfollow(&self, run: &Arc<Self>) {
-        let (has_moved, mut entries) = (run.lock().clock.moved_at().is_some(), self.lock());
+        let (until, mut entries) = (run.lock().busy_until, self.lock());
         if let Some(at) = entries.followed.iter().position(|it| Arc::ptr_eq(it, run)) {
             entries.followed.swap_remove(at);
         }
-        if has_moved {
-            entries.clock.restart(Instant::now());
-        }
+        entries.busy_until = entries.busy_until.max(until.min(Some(Instant::now())));
     }
 
     pub(super) fn note_timeout(&self) {
         let mut entries = self.lock();
         entries.is_timed_out = true;
         // Time that ran out in the library's own queue is no sign of an outage.
-        entries.is_counted |= entries.clock.has_waiters() && entries.counts.in_flight == 0;
+        entries.is_counted |= entries.counts.waiting > 0 && entries.counts.in_flight == 0;
     }
 
     pub(super) fn is_timed_out(&self) -> bool {
         self.lock().is_timed_out
     }
 
-    pub(crate) fn note_ruled_out(&self, outcome: Outcome) {
-        self.lock().gave_up = Some(outcome);
-    }
-
-    pub(crate) fn note_gave_up(&self, outcome: Outcome, spent: Option<Spent>) {
-        let mut entries = self.lock();
-        entries.gave_up.get_or_insert(outcome);
-        entries.spent = spent;
-    }
-
-    pub(crate) fn forget_spent(&self) {
-        self.lock().spent = None;
+    pub(crate) fn note_spent(&self, spent: Option<Spent>) {
+        self.lock().spent = spent;
     }
 
     pub(super) fn has_failed_request(&self) -> bool {
@@ -156,16 +157,17 @@ impl Ledger {
         first.0.eq_ignore_ascii_case(host) && first.1 == port
     }
 
-    pub(crate) fn shows_progress(&self, own_running: u32) -> bool {
-        self.lock().shows_progress(own_running)
+    pub(crate) fn shows_progress(&self, plan: &Plan, own_running: u32) -> bool {
+        let entries = self.lock();
+        entries.counts.show_progress(own_running) || entries.effects(plan).gave_up.is_some()
     }
 
     pub(super) fn spent_behind(&self, failure: &Failure) -> Option<Spent> {
-        self.lock().spent_behind(failure)
+        self.lock().spent.filter(|spent| spent.status == failure.status)
     }
 
-    pub(super) fn effects(&self) -> Effects {
-        self.lock().effects()
+    pub(super) fn effects(&self, plan: &Plan) -> Effects {
+        self.lock().effects(plan)
     }
 
     fn lock(&self) -> MutexGuard<'_, Entries> {
@@ -174,28 +176,14 @@ impl Ledger {
 }
 
 impl Entries {
-    fn shows_progress(&self, own_running: u32) -> bool {
-        self.counts.show_progress(own_running) || self.clock.has_waiters()
-    }
-
-    /// From the second request on, a request's own timer must fire first, so that it can be retried
-    /// in place. The doubled timeout only catches a request that is no longer polled.
-    fn allowance(&self, timeout: Duration) -> Duration {
-        timeout * (1 + u32::from(self.counts.sends > 1 && self.counts.in_flight > 0))
-    }
-
-    /// The spent request, if running the body again for `failure` would send that request again.
-    fn spent_behind(&self, failure: &Failure) -> Option<Spent> {
-        let may_be_it = |spent: &Spent| failure.status.is_none() || failure.status == spent.status;
-        self.spent.filter(|spent| self.gave_up.is_some() || may_be_it(spent))
-    }
-
-    fn effects(&self) -> Effects {
+    fn effects(&self, plan: &Plan) -> Effects {
         Effects {
             holds_write: self.counts.writes > 0,
             maybe_processed: self.counts.maybe_processed > 0,
             worked: self.counts.worked,
-            gave_up: self.gave_up,
+            gave_up: self
+                .gave_up
+                .or((self.has_given_up && !plan.starts_over).then_some(Outcome::Exhausted)),
         }
     }
 }
@@ -208,7 +196,10 @@ impl Frames<'_> {
             let ledger = frame.ledger();
             let mut entries = ledger.lock();
             entries.has_failed_request = true;
-            if frame.plan.role.is_annotated() && entries.shows_progress(0) {
+            if frame.plan.role.is_call()
+                && !frame.plan.starts_over
+                && entries.counts.show_progress(0)
+            {
                 entries.gave_up.get_or_insert(Outcome::Exhausted);
             }
             // A shared run never settles, so tell its caller too. Any other attempt passes the
@@ -219,10 +210,27 @@ impl Frames<'_> {
         }
     }
 
-    /// Keeps an annotated function from retrying a request that an inner call has spent.
-    pub(super) fn note_spent(&self, spent: Spent) {
-        if let Some(call) = self.all().next().filter(|frame| frame.plan.role.is_annotated()) {
-            call.ledger().lock().spent = Some(spent);
+    /// Keeps the innermost `reach` attempts from running again. If a request or call `has_given_up`,
+    /// so does every attempt up to the next outer loop.
+    pub(crate) fn note_gave_up(
+        &self,
+        outcome: Option<Outcome>,
+        mut reach: usize,
+        has_given_up: bool,
+    ) {
+        for frame in self.all() {
+            if reach == 0 && !has_given_up {
+                break;
+            }
+            let ledger = frame.ledger();
+            let mut entries = ledger.lock();
+            entries.gave_up = entries.gave_up.or(outcome.filter(|_| reach > 0));
+            entries.reach = entries.reach.max(reach);
+            entries.has_given_up |= has_given_up;
+            if frame.plan.role == Role::Check || (frame.plan.starts_over && reach == 0) {
+                break;
+            }
+            reach = reach.saturating_sub(1);
         }
     }
 

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::frame::{self, Frame, Frames};
 use super::ledger::Ledger;
 use crate::decide::Counts;
+use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::plan::Role;
 
 /// One request's share of the counts of the attempts that polled it. When the mark is dropped its
@@ -43,7 +45,7 @@ impl Mark {
                     let has_timeout = frame.plan.policy.attempt_timeout().is_some()
                         || frame.plan.role == Role::SharedRun;
                     let holder = Holder { ledger: frame.ledger(), idempotent, has_timeout };
-                    holder.replace(Counts::default(), self.counts);
+                    holder.replace(Counts::default(), self.counts, None);
                     self.holders.push(holder);
                 }
             }
@@ -55,10 +57,21 @@ impl Mark {
     }
 
     pub(crate) fn set(&mut self, counts: Counts) {
+        self.set_until(counts, None);
+    }
+
+    /// Sets counts that keep the attempts from timing out until `due`, polled or not.
+    pub(crate) fn set_until(&mut self, counts: Counts, due: Option<Instant>) {
         for holder in &self.holders {
-            holder.replace(self.counts, counts);
+            holder.replace(self.counts, counts, due);
         }
         self.counts = counts;
+    }
+
+    /// Call it whenever a wait is pending, with the time by which it will be polled again.
+    pub(crate) fn wait_until(&mut self, next_poll: Instant) {
+        self.join();
+        self.set_until(Counts { waiting: 1, ..self.counts }, Some(next_poll));
     }
 
     /// Whether `frame` counts this as a write that may have taken effect.
@@ -75,19 +88,17 @@ impl Mark {
 
 impl Drop for Mark {
     fn drop(&mut self) {
-        if self.counts.running + self.counts.in_flight > 0 {
-            self.set(Counts { running: 0, in_flight: 0, ..self.counts });
+        if self.counts.running + self.counts.in_flight + self.counts.waiting > 0 {
+            self.set(Counts { running: 0, in_flight: 0, waiting: 0, ..self.counts });
         }
     }
 }
 
 impl Holder {
-    fn replace(&self, old: Counts, new: Counts) {
-        self.ledger.recount(
-            old.under(self.idempotent),
-            new.under(self.idempotent),
-            self.has_timeout,
-        );
+    fn replace(&self, old: Counts, new: Counts, due: Option<Instant>) {
+        let is_busy = old.in_flight + old.waiting + new.in_flight + new.waiting > 0;
+        let until = (self.has_timeout && is_busy).then(|| due.unwrap_or_else(Instant::now));
+        self.ledger.recount(old.under(self.idempotent), new.under(self.idempotent), until);
     }
 }
 
@@ -98,4 +109,20 @@ fn with_idempotence<'a>(
         *said = frame.plan.idempotent.or(*said);
         Some((frame, *said))
     })
+}
+
+/// Refuses a write inside a shared run that was taken over after an earlier runner had written.
+pub(crate) fn admit_write(is_write: bool) -> Result<(), KsefApiError> {
+    let is_refused = frame::with(|frames| {
+        frames.all().any(|it| it.plan.role == Role::SharedRun && it.ledger().is_sealed())
+            && with_idempotence(&frames)
+                .last()
+                .and_then(|(_, said)| said)
+                .map_or(is_write, |it| !it)
+    });
+    let message =
+        "the caller that ran this shared work was dropped after a write, so none is sent again";
+    let refusal =
+        || KsefApiError::new(ErrorKind::Cancelled, Delivery::HeldBack, message).of_write();
+    if is_refused { Err(refusal()) } else { Ok(()) }
 }

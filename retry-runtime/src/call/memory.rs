@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::ledger::Ledger;
-use super::mark::Mark;
+use super::mark::{Mark, admit_write};
 use super::wait::Wait;
 use crate::decide::Counts;
 use crate::error::KsefApiError;
@@ -39,10 +39,12 @@ impl Memory {
     }
 
     #[cold]
-    pub(super) fn declare_write(&mut self) {
+    pub(super) fn declare_write(&mut self) -> Result<(), KsefApiError> {
+        let admitted = if self.declared_write.is_none() { admit_write(true) } else { Ok(()) };
         self.declared_write
             .get_or_insert_with(|| Box::new(Mark::new(Counts::in_doubt(true))))
             .join();
+        admitted
     }
 }
 

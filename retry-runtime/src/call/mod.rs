@@ -4,7 +4,6 @@
 //! an attempt is polled, `frame` lets the requests and calls inside it find it, and they write
 //! what they did into its `ledger`.
 
-mod clock;
 mod controls;
 mod driver;
 mod fallible;
@@ -22,8 +21,8 @@ pub use controls::{Controls, NoControls};
 pub use driver::{Call, Ending};
 pub use fallible::Fallible;
 pub(crate) use ledger::{Ledger, Spent};
-pub(crate) use mark::Mark;
+pub(crate) use mark::{Mark, admit_write};
 pub use memory::Lazy;
 pub use settle::Retry;
 pub(crate) use shared_run::SharedRun;
-pub(crate) use wait::{Pause, Wait};
+pub(crate) use wait::Wait;

@@ -10,7 +10,7 @@ use super::driver::{Call, Ending, ledger};
 use super::fallible::Fallible;
 use super::frame;
 use super::gates::Gates;
-use super::ledger::{Ledger, Spent};
+use super::ledger::Ledger;
 use super::mark::Mark;
 use super::memory::{Lazy, Memory};
 use super::wait::Wait;
@@ -72,6 +72,9 @@ impl Settling<'_> {
     pub(crate) fn succeeded(&mut self) {
         if let Some(controls) = &mut self.controls {
             controls.leave(Some(false));
+        }
+        if self.plan.starts_over {
+            ledger(self.memory).inspect(|it| it.pass_on());
         }
         if self.plan.role != Role::Request {
             let attempts = self.attempts().saturating_add(1);
@@ -187,7 +190,11 @@ impl Settling<'_> {
         self.memory.get_or_insert_default().attempts = earlier_attempts;
         let stop = self.judge(failure).err();
         self.tell_enclosing_attempts(failure);
-        stop.filter(|outcome| matches!(outcome, Outcome::CircuitOpen | Outcome::NoSlot))
+        stop.filter(|outcome| {
+            matches!(outcome, Outcome::CircuitOpen | Outcome::NoSlot)
+                || (*outcome == Outcome::Deadline
+                    && self.controls.as_ref().is_some_and(|it| it.has_own_deadline()))
+        })
     }
 
     /// Ends a call whose next attempt was not let in. It gives the last real error if there is one.
@@ -206,21 +213,19 @@ impl Settling<'_> {
     pub(crate) fn end(&mut self, failure: &Failure, outcome: Outcome) {
         let attempts = self.attempts();
         self.write_history(failure);
-        if decide::is_given_up(self.plan, failure, attempts, outcome) {
+        let has_given_up = decide::is_given_up(self.plan, failure, attempts, outcome);
+        let inside = ledger(self.memory);
+        if has_given_up || inside.is_some_and(Ledger::has_given_up) {
             failure.raise(Flag::GivenUp);
         }
-        match (self.spent_behind(failure), &failure.origin) {
-            (Some(spent), Some(origin)) => {
-                origin.raise(Flag::GivenUp);
-                if spent.status == failure.status {
-                    origin.set_attempts(spent.attempts);
-                }
-            }
-            (Some(spent), None) => {
-                let status = failure.status.or(spent.status);
-                frame::with(|frames| frames.note_spent(Spent { status, ..spent }));
-            }
-            (None, _) => {}
+        if let (Some(spent), Some(origin)) =
+            (inside.and_then(|it| it.spent_behind(failure)), &failure.origin)
+        {
+            origin.set_attempts(spent.attempts);
+        }
+        inside.inspect(|it| it.pass_on());
+        if self.plan.role != Role::Request {
+            frame::with(|frames| frames.note_gave_up(None, 0, has_given_up));
         }
         self.tell_enclosing_attempts(failure);
         if self.plan.role != Role::Request {
@@ -231,9 +236,9 @@ impl Settling<'_> {
 
     /// Counts the attempt, and adds what its error reveals to what its ledger holds.
     fn note_effects(&mut self, failure: &Failure) -> Effects {
-        let mut effects = ledger(self.memory).map(|it| it.effects()).unwrap_or_default();
-        if self.spent_behind(failure).is_some() {
-            effects.gave_up.get_or_insert(Outcome::Exhausted);
+        let mut effects = ledger(self.memory).map(|it| it.effects(self.plan)).unwrap_or_default();
+        if failure.has(Flag::GivenUp) && !self.plan.starts_over {
+            frame::with(|frames| frames.note_gave_up(None, 0, true));
         }
         let memory = self.memory.get_or_insert_default();
         memory.attempts = memory.attempts.saturating_add(1);
@@ -308,10 +313,6 @@ impl Settling<'_> {
     #[inline]
     fn attempts(&self) -> u32 {
         self.memory.as_ref().map_or(0, |memory| memory.attempts)
-    }
-
-    fn spent_behind(&self, failure: &Failure) -> Option<Spent> {
-        ledger(self.memory)?.spent_behind(failure)
     }
 
     fn gates(&self) -> Option<&Gates> {

@@ -61,6 +61,18 @@ impl SharedRun {
         self.is_declared_write.load(Relaxed) || self.ledger.counts().writes > 0
     }
 
+    /// The runner has stopped. If it has written, whoever takes over must not.
+    pub(crate) fn abandon(&self) {
+        if self.holds_write() {
+            self.ledger.seal();
+        }
+    }
+
+    /// Tells a caller's attempts what the run has given up on.
+    pub(crate) fn share_ending(&self) {
+        frame::with(|frames| frames.note_gave_up(None, 0, self.ledger.has_given_up()));
+    }
+
     /// Tells a caller's attempts that the run has failed.
     pub(crate) fn share_failure(&self) {
         frame::with(|frames| {
@@ -88,7 +100,7 @@ impl Follower<'_> {
 
 impl Drop for Follower<'_> {
     fn drop(&mut self) {
-        self.mark.set(self.run.ledger.counts());
+        self.mark.set(Counts { running: 0, in_flight: 0, waiting: 0, ..self.run.ledger.counts() });
         for attempt in &self.timed {
             attempt.unfollow(&self.run.ledger);
         }

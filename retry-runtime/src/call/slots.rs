@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::frame::{self, Frame, Frames};
 use super::ledger::Ledger;
-use super::wait::Pause;
+use super::mark::Mark;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::limiter::{Acquire, Counter, Entry, Limiter, Permit, WaitLimit};
 use crate::plan::Role;
@@ -34,7 +34,7 @@ struct Queueing {
     at: usize,
     acquire: Acquire,
     since: Stopwatch,
-    pause: Pause,
+    mark: Mark,
 }
 
 impl Permits {
@@ -73,13 +73,13 @@ impl Permits {
             if permit.is_some() {
                 continue;
             }
-            let Queueing { acquire, since, pause, .. } = self.queueing.get_or_insert_with(|| {
+            let Queueing { acquire, since, mark, .. } = self.queueing.get_or_insert_with(|| {
                 let (acquire, since) = (Acquire::new(entry), Stopwatch::start());
-                Queueing { at, acquire, since, pause: Pause::default() }
+                Queueing { at, acquire, since, mark: Mark::default() }
             });
             let wait_limit = WaitLimit::Deadline(deadline);
             let Poll::Ready(taken) = acquire.poll(limiter, wait_limit, Some(name), cx) else {
-                pause.until(acquire.next_poll());
+                mark.wait_until(acquire.next_poll());
                 announce_wait_for(limiter);
                 if !acquire.has_room() {
                     self.give_back();

@@ -23,8 +23,8 @@ use hooks::{
 
 /// Retries `operation` as [`ksef_retry`](crate::ksef_retry) would, under a policy chosen at run time.
 ///
-/// The attribute's other options are methods of the returned future. Unlike an outer attribute,
-/// this also retries an error that an inner call has given up on.
+/// The attribute's other options are methods of the returned future. It always has
+/// `start_over`, so it also retries an error that an inner call has given up on.
 ///
 /// ```
 /// use retry_runtime::{KsefApiError, RetryPolicy, with_http_retry};
@@ -55,7 +55,7 @@ where
         on_retry: Unset,
         into_error: Unset,
         operation: Operation(operation, |operation| operation()),
-        call: Call::new(Plan::new(Role::OuterLoop, "with_http_retry", policy), controls),
+        call: Call::new(Plan::new(Role::Function, "with_http_retry", policy), controls),
     }
 }
 

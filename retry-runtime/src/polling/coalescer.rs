@@ -13,9 +13,9 @@ use crate::sync::lock;
 
 /// Makes concurrent calls with the same key share one run and its result. Clones share the runs.
 ///
-/// If the running caller is dropped, panics or is no longer polled, a waiting one takes over, so use
-/// it for work that is safe to repeat, such as a token refresh. It is not a cache: nothing is kept
-/// afterwards.
+/// If the running caller is dropped, panics or is no longer polled, a waiting one takes over. If a
+/// write had been sent by then, the writes of the new run are refused. It is not a cache: nothing
+/// is kept afterwards.
 ///
 /// ```
 /// use retry_runtime::Coalescer;
@@ -87,6 +87,7 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
                 return output.clone();
             }
             if let Some(output) = result.get() {
+                run.share_ending();
                 return output.clone().inspect_err(|_| run.share_failure());
             }
         }

@@ -120,6 +120,7 @@ impl Drop for Baton<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.lead.state);
         if self.leads(&state) {
+            self.run.abandon();
             state.runner = None;
             drop(state);
             self.lead.changed.notify_one();

@@ -40,7 +40,12 @@ where
     let last_failure = loop {
         checks = checks.saturating_add(1);
         let failure = {
-            let (ending, effects) = check::run(deadline, check()).await;
+            let (ending, effects) = check::run(deadline, check(), |ending, effects| match ending {
+                Ok(Ok(progress)) => matches!(progress, Progress::Done(_)),
+                Ok(Err(error)) => !decide::rides_out(&error.classify(), effects),
+                Err(_) => false,
+            })
+            .await;
             maybe_processed |= effects.maybe_processed;
             match ending {
                 Err(_) => break Some(Failure::of(ErrorKind::Timeout, Delivery::Unknown)),

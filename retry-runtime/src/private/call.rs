@@ -27,14 +27,18 @@ pub fn controlled(plan: &'static Plan) -> Call<&'static Plan, Controls> {
 /// An attempt is then as cheap to poll as its body.
 impl Call<&'static Plan, NoControls> {
     #[inline]
-    pub fn attempt<F>(&mut self, body: F) -> PlainAttempt<'_, F, Undeclared> {
-        PlainAttempt { call: self, body, declared: Undeclared }
+    pub fn attempt<F>(&mut self, body: F) -> PlainAttempt<'_, F> {
+        PlainAttempt { call: self, body }
     }
 
     /// For a function that has the `idempotent` option.
     #[inline]
-    pub fn declared_attempt<F>(&mut self, body: F) -> PlainAttempt<'_, F, bool> {
-        PlainAttempt { call: self, body, declared: true }
+    pub fn declared_attempt<F, E>(
+        &mut self,
+        convert: Option<fn(KsefApiError) -> E>,
+        body: F,
+    ) -> DeclaredAttempt<'_, F, E> {
+        DeclaredAttempt { attempt: self.attempt(body), convert }
     }
 
     #[inline]
@@ -46,16 +50,17 @@ impl Call<&'static Plan, NoControls> {
     pub fn settle<R: Fallible>(
         &mut self,
         result: R,
+        convert: Option<fn(KsefApiError) -> R::Error>,
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> Option<R> {
-        self.settle_attempt(Ok(result), None::<fn(KsefApiError) -> R::Error>, classify, on_retry)
+        self.settle_attempt(Ok(result), convert, classify, on_retry)
     }
 
     /// The usual case, which compiles faster with no functions to pass.
     #[inline]
     pub fn settle_without_hooks<R: Fallible<Error: Classify>>(&mut self, result: R) -> Option<R> {
-        self.settle(result, Classify::classify, super::ignore)
+        self.settle(result, None, Classify::classify, super::ignore)
     }
 }
 
@@ -101,22 +106,18 @@ impl Call<Plan, Controls> {
 }
 
 pin_project! {
-    pub struct PlainAttempt<'a, F, D> {
-        declared: D,
+    pub struct PlainAttempt<'a, F> {
         call: &'a mut Call<&'static Plan, NoControls>,
         #[pin]
         body: F,
     }
 }
 
-/// A `false` that is known at compile time.
-#[derive(Clone, Copy)]
-pub struct Undeclared;
-
-impl From<Undeclared> for bool {
-    #[inline]
-    fn from(_: Undeclared) -> Self {
-        false
+pin_project! {
+    pub struct DeclaredAttempt<'a, F, E> {
+        #[pin]
+        attempt: PlainAttempt<'a, F>,
+        convert: Option<fn(KsefApiError) -> E>,
     }
 }
 
@@ -132,16 +133,26 @@ pin_project! {
     }
 }
 
-impl<F: Future, D: Into<bool> + Copy> Future for PlainAttempt<'_, F, D> {
+impl<F: Future> Future for PlainAttempt<'_, F> {
     type Output = F::Output;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        if (*this.declared).into() {
-            this.call.declare_write();
-        }
         this.call.poll_body(|| this.body.poll(cx))
+    }
+}
+
+impl<F: Future<Output: Fallible<Error = E>>, E> Future for DeclaredAttempt<'_, F, E> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let mut this = self.project();
+        match (this.attempt.as_mut().project().call.declare_write(), this.convert) {
+            (Err(refusal), Some(convert)) => Poll::Ready(Fallible::from_error(convert(refusal))),
+            _ => this.attempt.poll(cx),
+        }
     }
 }
 

@@ -4,10 +4,12 @@
 //! probe answers by the first of its layers that applies.
 
 use std::error::Error;
+use std::marker::PhantomData;
 use std::ops::Deref;
 
+use crate::call::Fallible;
 use crate::clients;
-use crate::error::{Classify, Failure};
+use crate::error::{Classify, Failure, KsefApiError};
 
 pub struct ByTrait<'a, E: ?Sized, Next>(&'a E, Next);
 pub struct ByChain<'a, E>(&'a E);
@@ -43,6 +45,10 @@ impl<E: Error> ByChain<'_, E> {
 }
 
 impl Unknown {
+    pub fn if_any<E>(&self) -> Option<fn(KsefApiError) -> E> {
+        None
+    }
+
     pub fn failure(&self) -> Option<Failure> {
         None
     }
@@ -71,4 +77,25 @@ pub fn inform(verdict: Failure, known: Option<Failure>) -> Failure {
 /// The verdict of `#[retry(transient)]` or `#[retry(permanent)]`.
 pub fn with_transience(transient: bool, known: Option<Failure>) -> Failure {
     if transient { Failure::transient() } else { Failure::permanent() }.informed_by(known)
+}
+
+pub struct Conversion<R>(PhantomData<R>);
+
+/// Answers how the error of `R` is made from the library's own, if it can be.
+pub fn conversion<R>() -> Conversion<R> {
+    Conversion(PhantomData)
+}
+
+impl<R: Fallible<Error: From<KsefApiError>>> Conversion<R> {
+    pub fn if_any(&self) -> Option<fn(KsefApiError) -> R::Error> {
+        Some(From::from)
+    }
+}
+
+impl<R> Deref for Conversion<R> {
+    type Target = Unknown;
+
+    fn deref(&self) -> &Unknown {
+        &Unknown
+    }
 }

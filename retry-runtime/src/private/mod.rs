@@ -12,9 +12,9 @@ mod ways;
 
 pub use call::{controlled, plain};
 pub use hooks::{Hooks, cancellation};
-pub use known::{classified, inform, known, sources, with_transience};
+pub use known::{classified, conversion, inform, known, sources, with_transience};
 pub use probe::{Fallback, probe, probe_carried, probe_handle, probe_inside, returned};
-pub use ways::{changed, moved, still_into, still_into_and_debug, used};
+pub use ways::{changed, moved, read, still_into, still_into_and_debug, used};
 
 pub use crate::call::Fallible;
 pub use crate::clients::recognise;

@@ -5,8 +5,9 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::pin::Pin;
 
-use super::ways::{Cloned, Copied, Lent, OneShot, Reborrowed, UniqueBorrow, Way};
+use super::ways::{Cloned, Copied, Lent, OneShot, Reborrowed, Sink, UniqueBorrow, Way};
 
 macro_rules! layers {
     ($last:ident => $way:ident;) => {
@@ -39,6 +40,20 @@ macro_rules! layers {
     };
 }
 
+macro_rules! unique_borrows {
+    ($($name:ident: $of:path;)*) => {$(
+        pub trait $name {}
+        impl<W: $of + ?Sized> $name for &mut W {}
+        impl<W: $of + ?Sized> $name for Pin<&mut W> {}
+    )*};
+}
+
+unique_borrows! {
+    ToWrite: std::io::Write;
+    ToTokioWrite: tokio::io::AsyncWrite;
+    ToFuturesWrite: futures_io::AsyncWrite;
+}
+
 layers! {
     IfCopy: Copy => Copied;
     IfClone: Clone => Cloned;
@@ -47,6 +62,9 @@ layers! {
     IfStream: futures_core::Stream => OneShot;
     IfTokioRead: tokio::io::AsyncRead => OneShot;
     IfFuturesRead: futures_io::AsyncRead => OneShot;
+    IfWrite: ToWrite => Sink;
+    IfTokioWrite: ToTokioWrite => Sink;
+    IfFuturesWrite: ToFuturesWrite => Sink;
     IfUniqueBorrow: UniqueBorrow => Reborrowed;
     Otherwise => Lent;
 }

@@ -15,7 +15,8 @@ pub struct Settings {
     name: Name,
     retry_codes: &'static [u32],
     idempotent: Option<bool>,
-    role: Role,
+    starts_over: bool,
+    resumes: bool,
 }
 
 impl RetryPolicyBuilder {
@@ -27,7 +28,8 @@ impl RetryPolicyBuilder {
             name: Name::Inside(type_name::<Site>),
             retry_codes: &[],
             idempotent: None,
-            role: Role::Function,
+            starts_over: false,
+            resumes: false,
         }
     }
 }
@@ -45,8 +47,12 @@ impl Settings {
         Self { idempotent: Some(idempotent), ..self }
     }
 
-    pub const fn leaves_changes(self) -> Self {
-        Self { role: Role::FunctionWithMut, ..self }
+    pub const fn start_over(self, starts_over: bool) -> Self {
+        Self { starts_over, ..self }
+    }
+
+    pub const fn resumes(self) -> Self {
+        Self { resumes: true, ..self }
     }
 
     /// Stops compilation, at the caller's span, if `setting` is what makes the policy invalid.
@@ -58,8 +64,16 @@ impl Settings {
     }
 
     pub const fn plan(self) -> Plan {
-        let Self { policy, name, retry_codes, idempotent, role } = self;
+        let Self { policy, name, retry_codes, idempotent, starts_over, resumes } = self;
         let Ok(policy) = policy else { panic!("`blame` has stopped compilation") };
-        Plan { name, policy, retry_codes: Cow::Borrowed(retry_codes), idempotent, role }
+        Plan {
+            name,
+            policy,
+            retry_codes: Cow::Borrowed(retry_codes),
+            idempotent,
+            starts_over,
+            resumes,
+            role: Role::Function,
+        }
     }
 }

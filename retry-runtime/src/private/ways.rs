@@ -20,6 +20,9 @@ pub struct Lent;
 /// A reader, an iterator or a stream that cannot be cloned.
 #[derive(Clone, Copy)]
 pub struct OneShot;
+/// A `&mut` to a writer.
+#[derive(Clone, Copy)]
+pub struct Sink;
 
 pub trait Way: Sized {
     /// The way for a body that is known only to borrow the argument.
@@ -46,24 +49,27 @@ macro_rules! ways {
 }
 
 ways! {
-    Copied, else Lent: Reusable CloneToMove CloneToChange;
-    Cloned, else Lent: Reusable CloneToMove CloneToChange;
-    Reborrowed, else Reborrowed: Reusable CloneToMove CloneToChange;
-    Lent, else Lent: Reusable;
-    OneShot, else OneShot: CloneToMove CloneToChange;
+    Copied, else Lent: Reusable Rewritable CloneToMove CloneToChange;
+    Cloned, else Lent: Reusable Rewritable CloneToMove CloneToChange;
+    Reborrowed, else Reborrowed: Reusable Rewritable CloneToMove CloneToChange;
+    Lent, else Lent: Reusable Rewritable;
+    OneShot, else OneShot: Rewritable CloneToMove CloneToChange;
+    Sink, else Sink: Reusable CloneToMove CloneToChange;
 }
 
 // Generated code calls these to state what the body does with an argument. They fail to compile
 // where a retry would lose data. The bounds are on `W`, since for a bound on `T` the compiler would
 // advise the user to implement these hidden traits.
 
-pub fn used<T, W: Reusable<T>>(_: &T, _: W) {}
+pub fn read<T, W: Reusable<T>>(_: &T, _: W) {}
 
-pub fn moved<T, W: Reusable<T> + CloneToMove<T>>(_: &T, way: W) -> W {
+pub fn used<T, W: Reusable<T> + Rewritable<T>>(_: &T, _: W) {}
+
+pub fn moved<T, W: Reusable<T> + Rewritable<T> + CloneToMove<T>>(_: &T, way: W) -> W {
     way
 }
 
-pub fn changed<T, W: Reusable<T> + CloneToChange<T>>(_: &T, _: W) {}
+pub fn changed<T, W: Reusable<T> + Rewritable<T> + CloneToChange<T>>(_: &T, _: W) {}
 
 macro_rules! by_clone {
     ($($way:ident)*) => {$(
@@ -108,7 +114,7 @@ macro_rules! by_borrow {
         }
     )*};
 }
-by_borrow!(Reborrowed Lent OneShot);
+by_borrow!(Reborrowed Lent OneShot Sink);
 
 impl Reborrowed {
     pub fn own<T: UniqueBorrow>(self, argument: &mut T) -> T::Short<'_> {
@@ -127,7 +133,7 @@ macro_rules! refused {
         }
     )*};
 }
-refused!(Lent OneShot);
+refused!(Lent OneShot Sink);
 
 impl Cloned {
     /// A value on which to look up a method, to see whether it takes `self` by value. Only a
@@ -146,7 +152,7 @@ macro_rules! no_specimen {
         }
     )*};
 }
-no_specimen!(Copied Reborrowed Lent OneShot);
+no_specimen!(Copied Reborrowed Lent OneShot Sink);
 
 /// Hides that an `impl Into<T>` is now a `T`, so that `.into()` is inferred as before.
 pub fn still_into<T>(converted: T) -> impl Into<T> {
@@ -221,3 +227,11 @@ pub trait CloneToChange<T> {}
     note = "if a retry is meant to go on where the last attempt stopped, name the argument in `carry_over = [...]`"
 )]
 pub trait Reusable<T> {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{T}` is a writer, so a retry would find it half written",
+    label = "a failed attempt's bytes would stay in it",
+    note = "return the data and write it in the caller, or open the writer inside the function",
+    note = "if a retry goes on where the last attempt stopped, or empties it first, name the argument in `carry_over = [...]`"
+)]
+pub trait Rewritable<T> {}

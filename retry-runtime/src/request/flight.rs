@@ -12,7 +12,7 @@ use super::target::{Safety, Target};
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::call::frame::{self, Frame, Frames};
-use crate::call::{Call, Controls, Ending, Ledger, Mark, Pause, Retry, Spent};
+use crate::call::{Call, Controls, Ending, Ledger, Mark, Retry, Spent, admit_write};
 use crate::decide::{self, Counts, Enclosing, Resend, Retrier};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
 use crate::ksef::route::Route;
@@ -29,7 +29,7 @@ pub(super) struct Flight {
     /// The request has a breaker that no enclosing call has.
     has_own_breaker: bool,
     /// The attempt under whose timing it has been retried in place.
-    retried_in: Option<Arc<Ledger>>,
+    retried_in: Option<(Arc<Ledger>, usize)>,
 }
 
 impl Flight {
@@ -61,7 +61,11 @@ impl Flight {
 
     /// Waits out the backoff, and takes a slot.
     pub(super) async fn admit(&mut self) -> Ending<()> {
-        poll_fn(|cx| self.call.poll_admission(cx)).await
+        poll_fn(|cx| {
+            admit_write(self.safety == Safety::Write)?;
+            self.call.poll_admission(cx)
+        })
+        .await
     }
 
     /// Gives the slots back and waits for `other`, a token fetch that may need them. The deadline
@@ -69,7 +73,7 @@ impl Flight {
     pub(super) async fn step_aside<T>(&mut self, other: impl Future<Output = T>) -> Ending<T> {
         const TICK: Duration = Duration::from_secs(60);
         self.call.controls.turn_back();
-        let (mut other, mut pause, mut alarm) = (pin!(other), Pause::default(), Alarm::default());
+        let (mut other, mut pause, mut alarm) = (pin!(other), Mark::default(), Alarm::default());
         poll_fn(|cx| {
             if let Poll::Ready(output) = other.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));
@@ -77,7 +81,7 @@ impl Flight {
             // A pause has to be renewed, to show that the waiter is still being polled.
             let tick = Instant::now() + TICK;
             _ = alarm.poll_urgent(tick, cx);
-            pause.until(tick);
+            pause.wait_until(tick);
             self.call.poll_cutoff(cx).map(Err)
         })
         .await
@@ -99,19 +103,15 @@ impl Flight {
 
     /// Marks the request as sent before it goes out, so that the mark stands if the future is
     /// dropped. Gives the earlier counts, to pass to `mark_answered` and `mark_ended`.
-    pub(super) fn mark_sent(&mut self, times_itself: bool) -> Counts {
+    pub(super) fn mark_sent(&mut self, due: Option<Instant>) -> Counts {
         let mut before = self.mark.counts();
-        // From the second send on, an attempt leaves its timeout to the request's timer. A request
-        // that `times_itself` needs that at once, so its first send counts twice.
-        before.sends += 1 + u32::from(times_itself && before.sends == 0);
+        before.sends += 1;
         let doubt = Counts::in_doubt(self.safety == Safety::Write);
         self.mark.join();
-        self.mark.set(Counts {
-            running: before.running,
-            in_flight: 1,
-            sends: before.sends,
-            ..doubt
-        });
+        self.mark.set_until(
+            Counts { running: before.running, in_flight: 1, sends: before.sends, ..doubt },
+            due,
+        );
         before
     }
 
@@ -174,7 +174,7 @@ impl Flight {
                 retry.inspect_err(|&outcome| self.forbid_rerun(&frames, &failure, outcome)).ok()
             }
             Retrier::Call(depth) => {
-                self.leave_to_call(&frames, frames.governing().nth(depth)?, &failure);
+                self.leave_to_call(&frames, frames.governing().nth(depth)?, depth, &failure);
                 None
             }
             Retrier::Nobody => {
@@ -201,10 +201,11 @@ impl Flight {
             }
             // If the call is running its body again for this request, it has a real error to give.
             let call = frames.innermost_call().filter(|call| call.ledger().counts().sends == 0);
-            let Some((call, last)) = call.and_then(|call| Some((call, call.last_error()?))) else {
+            let Some(last) = call.and_then(Frame::last_error) else {
                 return error;
             };
-            call.ledger().note_ruled_out(outcome);
+            let depth = frames.all().take_while(|it| !it.plan.role.is_call()).count();
+            frames.note_gave_up(Some(outcome), depth + 1, true);
             for flag in [Flag::GivenUp, Flag::HasBlocked, Flag::IsCounted] {
                 last.inner().raise(flag);
             }
@@ -216,7 +217,7 @@ impl Flight {
         let attempts = frames.governing().map(|frame| Enclosing {
             plan: frame.plan,
             holds_this_write: self.mark.is_write_in(frame),
-            has_progress: frame.ledger().shows_progress(self.mark.counts().running),
+            has_progress: frame.ledger().shows_progress(frame.plan, self.mark.counts().running),
         });
         decide::retrier(failure, resend, attempts)
     }
@@ -230,7 +231,7 @@ impl Flight {
         }
         if let Some(call) = frames.governing().nth(depth) {
             self.borrow_plan(call, failure);
-            self.retried_in = Some(call.ledger());
+            self.retried_in = Some((call.ledger(), depth));
         }
     }
 
@@ -238,6 +239,8 @@ impl Flight {
         let is_paced = call.limiters().next().is_some();
         self.call.plan = Plan {
             role: Role::Request,
+            starts_over: false,
+            resumes: true,
             policy: if is_paced { call.plan.policy.uncapped() } else { call.plan.policy },
             // A write gets here only if that call would retry it, which means it has vouched for
             // it.
@@ -247,13 +250,19 @@ impl Flight {
     }
 
     /// Leaves the failure to the loop of `call`.
-    fn leave_to_call(&mut self, frames: &Frames<'_>, call: &Frame<'_>, failure: &Failure) {
+    fn leave_to_call(
+        &mut self,
+        frames: &Frames<'_>,
+        call: &Frame<'_>,
+        depth: usize,
+        failure: &Failure,
+    ) {
         self.borrow_plan(call, failure);
         // The body has gone on after whatever an inner call gave up on.
-        call.ledger().forget_spent();
+        call.ledger().note_spent(None);
         if let Some(outcome) = self.call.settling().leave_to_call(failure, call.earlier_attempts())
         {
-            call.ledger().note_ruled_out(outcome);
+            frames.note_gave_up(Some(outcome), depth + 1, outcome != Outcome::Deadline);
         }
         if !self.is_redeem {
             self.tell_body_gets_failure(frames);
@@ -281,10 +290,12 @@ impl Flight {
 
     /// Keeps the call that lent its timing from running its body again for this failure.
     fn forbid_rerun(&mut self, frames: &Frames<'_>, failure: &Failure, outcome: Outcome) {
-        if let Some(attempt) = &self.retried_in {
+        if let Some((attempt, depth)) = &self.retried_in {
             let attempts = self.call.attempts();
             let spent = (attempts > 1).then_some(Spent { attempts, status: failure.status });
-            attempt.note_gave_up(outcome, spent);
+            attempt.note_spent(spent);
+            let has_given_up = decide::is_given_up(&self.call.plan, failure, attempts, outcome);
+            frames.note_gave_up(Some(outcome), depth + 1, has_given_up);
             // The request has blocked its own limiters. Keep its 429 from blocking an enclosing
             // call's limiter, which does not count this request.
             failure.raise(Flag::HasBlocked);

@@ -97,17 +97,19 @@ impl<'a> Sender<'a> {
                 controls.gates_mut().add_limiter(limiter.clone());
             }
             let call = frames.innermost_call().map(|call| call.plan.name);
-            (call, Timer::inherited(&frames, is_always_in_place))
+            (call, frames.governing().filter_map(|it| it.plan.policy.attempt_timeout()).min())
+        });
+        let own = plan.as_ref().map_or(RetryPolicy::ONCE, |plan| plan.policy);
+        let timer = Timer::new(inherited.or(own.attempt_timeout()), has_adapter, &target);
+        let policy = RetryPolicy::ONCE.with_deadline_of(if frame::is_deadline_set() {
+            RetryPolicy::ONCE
+        } else {
+            own
         });
         let plan = plan.filter(|_| call.is_none()).unwrap_or_else(|| Plan {
             name: call.unwrap_or(Name::Given("send_ksef")),
-            ..Plan::new(Role::Request, "", RetryPolicy::ONCE)
+            ..Plan::new(Role::Request, "", policy)
         });
-        let timer = match inherited {
-            Some(timer) => timer,
-            None if has_adapter => Timer::of_adapter(plan.policy.attempt_timeout(), &target),
-            None => Timer::none(),
-        };
         let flight = Flight::new(plan, controls, &target, is_always_in_place);
         Self {
             flight,
@@ -176,8 +178,7 @@ impl<'a> Sender<'a> {
             (false, Some(_), Some(spare)) => Redirects::BehindA401(spare),
             _ => Redirects::All,
         };
-        let before = flight.mark_sent(timer.overrides_attempt());
-        timer.start();
+        let before = flight.mark_sent(timer.start());
         let sent = {
             let mut sending = pin!(transport.send(request, redirects));
             let step = |cx: &mut Context<'_>| match sending.as_mut().poll(cx) {

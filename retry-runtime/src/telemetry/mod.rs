@@ -36,7 +36,7 @@ pub(crate) enum Outcome {
     Exhausted,
     /// A write may have taken effect.
     WriteGuard,
-    /// The function takes a `&mut`, and several of its requests have worked.
+    /// Two of its requests have worked.
     PartlyDone,
     Deadline,
     Cancelled,
