@@ -188,7 +188,10 @@ impl Settling<'_> {
         earlier_attempts: u32,
     ) -> Option<Outcome> {
         self.memory.get_or_insert_default().attempts = earlier_attempts;
+        let own = failure.origin.as_ref().map(|origin| (origin, origin.attempts()));
         let stop = self.judge(failure).err();
+        // The count of the call's attempts is for the call to write.
+        own.inspect(|(origin, attempts)| origin.set_attempts(*attempts));
         self.tell_enclosing_attempts(failure);
         stop.filter(|outcome| {
             matches!(outcome, Outcome::CircuitOpen | Outcome::NoSlot)

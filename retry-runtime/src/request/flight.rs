@@ -241,6 +241,7 @@ impl Flight {
             role: Role::Request,
             starts_over: false,
             resumes: true,
+            name: self.call.plan.name,
             policy: if is_paced { call.plan.policy.uncapped() } else { call.plan.policy },
             // A write gets here only if that call would retry it, which means it has vouched for
             // it.
