@@ -5,10 +5,10 @@ mod tests;
 
 use std::time::Duration;
 
-use crate::error::{Delivery, ErrorKind, Failure, Flag};
-use crate::plan::{Plan, Role};
+use crate::error::{Delivery, ErrorKind, Failure, Report};
+use crate::outcome::Outcome;
+use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
-use crate::telemetry::Outcome;
 
 /// Numbers of requests, by state. An attempt's counts are the sum of the marks that it holds.
 #[derive(Clone, Copy, Default)]
@@ -42,6 +42,16 @@ impl Counts {
         self.worked > 0 || self.writes > 0 || self.running > own_running || self.waiting > 0
     }
 
+    /// Whether a request is on the wire or something waits inside the library.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.in_flight > 0 || self.waiting > 0
+    }
+
+    /// What has been done, without what is going on.
+    pub(crate) fn at_rest(self) -> Self {
+        Self { running: 0, in_flight: 0, waiting: 0, ..self }
+    }
+
     /// The counts as an attempt with this `idempotent` option sees them.
     pub(crate) fn under(self, idempotent: Option<bool>) -> Self {
         match idempotent {
@@ -59,66 +69,116 @@ impl Counts {
     }
 }
 
-/// What the requests of one attempt did.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Effects {
-    /// A write may have taken effect.
-    pub(crate) holds_write: bool,
-    pub(crate) maybe_processed: bool,
-    /// How many requests succeeded.
-    pub(crate) worked: u32,
-    /// Why a request failed for good, if one did. Another attempt would repeat the other requests.
-    pub(crate) gave_up: Option<Outcome>,
-}
-
-/// Where a call stands after a failed attempt.
+/// Where a call or a request stands after a failure.
 pub(crate) struct Situation {
     /// The attempts so far, this one included.
     pub(crate) attempts: u32,
-    pub(crate) effects: Effects,
+    /// What [`wait`] gave.
+    pub(crate) wait: Duration,
+    /// What [`bar_to_rerun`] gave.
+    pub(crate) bar: Option<Outcome>,
+    pub(crate) obstacles: Obstacles,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Obstacles {
     /// Until the deadline.
     pub(crate) time_left: Option<Duration>,
+    pub(crate) is_own_deadline: bool,
     pub(crate) breaker_open_for: Option<Duration>,
     pub(crate) has_no_slot: bool,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Decision {
-    Wait(Duration),
-    Stop(Outcome),
-}
-
-/// Whether a failed attempt is followed by another. `wait` is what [`wait`] gave.
+/// Whether a failed attempt is followed by another, or why not.
 pub(crate) fn after_attempt(
     plan: &Plan,
     failure: &Failure,
-    wait: Duration,
     situation: &Situation,
-) -> Decision {
-    let Situation { attempts, effects, time_left, breaker_open_for, has_no_slot } = *situation;
-    let inner_gave_up = !plan.starts_over && failure.has(Flag::GivenUp);
+) -> Result<(), Outcome> {
+    let is_last = situation.attempts >= plan.policy.max_attempts();
+    match situation.bar {
+        _ if !is_worth_a_retry(plan, failure) => Err(outcome_of(failure)),
+        None | Some(Outcome::PartlyDone) if is_last => Err(Outcome::Exhausted),
+        bar => bar.or_else(|| obstacle(failure, situation)).map_or(Ok(()), Err),
+    }
+}
+
+/// Whether a failed request is sent again in place, or why nobody may try it again. `Err(None)`
+/// leaves that to a call, which cannot see this request's own limiters, breakers and deadline.
+pub(crate) fn after_sending(
+    retrier: &Retrier,
+    resend: Resend,
+    plan: &Plan,
+    failure: &Failure,
+    situation: &Situation,
+) -> Result<(), Option<Outcome>> {
+    match retrier {
+        Retrier::Call(_) if situation.attempts >= plan.policy.max_attempts() => Err(None),
+        Retrier::Call(_) => Err(obstacle(failure, situation)
+            .filter(|&it| it != Outcome::Deadline || situation.obstacles.is_own_deadline)),
+        Retrier::Nobody => Err(Some(Outcome::Exhausted)),
+        Retrier::Adapter | Retrier::Request(_) => {
+            after_attempt(plan, failure, situation)?;
+            if resend.has_copy && !resend.is_redeem {
+                Ok(())
+            } else {
+                Err(Some(Outcome::Exhausted))
+            }
+        }
+    }
+}
+
+fn obstacle(failure: &Failure, &Situation { wait, obstacles, .. }: &Situation) -> Option<Outcome> {
     // A capped wait is of no use if the server will still be refusing at the deadline.
     let needed = wait.max(failure.retry_after.unwrap_or_default());
-
-    Decision::Stop(if !is_worth_a_retry(plan, failure) {
-        outcome_of(failure)
-    } else if effects.holds_write {
-        Outcome::WriteGuard
-    } else if let Some(outcome) = effects.gave_up {
-        outcome
-    } else if inner_gave_up || attempts >= plan.policy.max_attempts() {
-        Outcome::Exhausted
-    } else if !plan.starts_over && !plan.resumes && effects.worked >= 2 {
-        Outcome::PartlyDone
-    } else if time_left.is_some_and(|left| needed >= left) {
-        Outcome::Deadline
-    } else if breaker_open_for > Some(wait) {
-        Outcome::CircuitOpen
-    } else if has_no_slot {
-        Outcome::NoSlot
+    if obstacles.time_left.is_some_and(|left| needed >= left) {
+        Some(Outcome::Deadline)
+    } else if obstacles.breaker_open_for > Some(wait) {
+        Some(Outcome::CircuitOpen)
     } else {
-        return Decision::Wait(wait);
-    })
+        obstacles.has_no_slot.then_some(Outcome::NoSlot)
+    }
+}
+
+/// Why what happened inside an attempt must not happen again, whatever the attempt failed with.
+pub(crate) fn bar_to_rerun(plan: &Plan, counts: &Counts, report: &Report) -> Option<Outcome> {
+    let is_partly_done = counts.worked >= 2 && !plan.starts_over && !plan.resumes;
+    let write = (counts.writes > 0).then_some(Outcome::WriteGuard);
+    write.or(veto(plan, report)).or(is_partly_done.then_some(Outcome::PartlyDone))
+}
+
+/// Retries never multiply: only an outer loop runs again what was given up on, and not even that if
+/// it has retried the request in place.
+pub(crate) fn veto(plan: &Plan, report: &Report) -> Option<Outcome> {
+    let given_up = (report.has_given_up && !plan.starts_over).then_some(Outcome::Exhausted);
+    report.veto.map(|veto| veto.outcome).or(given_up)
+}
+
+/// Whether a loop that ends on a failure worth a retry has given up. It has after a retry, and if
+/// its breaker or limiter would refuse an outer call's retry as well.
+pub(crate) fn gives_up(attempts: u32, outcome: Outcome) -> bool {
+    attempts > 1 || matches!(outcome, Outcome::CircuitOpen | Outcome::NoSlot)
+}
+
+/// Whether a request's failure that reaches the body now is final, to keep the attempt's progress.
+pub(crate) fn keeps_progress(plan: &Plan, counts: &Counts) -> bool {
+    plan.kind == Kind::Call && !plan.starts_over && counts.show_progress(0)
+}
+
+/// What the attempts beyond that of `plan` hear of a report at once. They hear the rest only if that
+/// attempt is the last, so nothing of what an outer loop retries or rides out.
+pub(crate) fn heard_beyond(plan: &Plan, mut report: Report) -> Report {
+    if plan.kind == Kind::Check || (plan.starts_over && report.veto.is_none()) {
+        (report.has_given_up, report.veto) = (false, None);
+    }
+    // A shared run has no end of its own at which to pass it on.
+    report.is_of_request &= plan.kind == Kind::SharedRun;
+    report.one_further_out()
+}
+
+/// What is left to say of a last attempt whose failures have been dealt with.
+pub(crate) fn heard_at_the_end(&Report { has_given_up, veto, .. }: &Report) -> Report {
+    Report { has_given_up, veto, ..Report::default() }.one_further_out()
 }
 
 pub(crate) fn is_worth_a_retry(plan: &Plan, failure: &Failure) -> bool {
@@ -136,12 +196,6 @@ pub(crate) fn outcome_of(failure: &Failure) -> Outcome {
         Some(ErrorKind::RateLimited) if failure.delivery == Delivery::HeldBack => Outcome::NoSlot,
         _ => Outcome::Permanent,
     }
-}
-
-/// Whether this call has given up on the failure, so that an outer attribute must not retry it.
-pub(crate) fn is_given_up(plan: &Plan, failure: &Failure, attempts: u32, outcome: Outcome) -> bool {
-    is_worth_a_retry(plan, failure)
-        && (attempts > 1 || matches!(outcome, Outcome::CircuitOpen | Outcome::NoSlot))
 }
 
 /// The wait after attempt number `attempts`. With a limiter, `max_retry_after_ms` does not apply.
@@ -169,10 +223,10 @@ pub(crate) fn rejects_token(status: Option<u16>, was_redirected: bool, has_renew
 }
 
 /// Whether the service is down, or `None` if this failure says nothing of the service.
-pub(crate) fn shows_outage(failure: &Failure, effects: Effects) -> Option<bool> {
+pub(crate) fn shows_outage(failure: &Failure, counts: &Counts) -> Option<bool> {
     use ErrorKind::{Auth, Business, Cancelled, DeadlineExceeded, Firewall, InvalidResponse};
     match (failure.kind, failure.status) {
-        _ if failure.delivery == Delivery::HeldBack || failure.has(Flag::IsCounted) => None,
+        _ if failure.delivery == Delivery::HeldBack => None,
         // A 407 comes from a proxy on this side, and a cancellation from the caller.
         (_, Some(407)) | (Some(Cancelled), _) => None,
         _ if failure.is_rate_limited() => Some(false),
@@ -181,7 +235,7 @@ pub(crate) fn shows_outage(failure: &Failure, effects: Effects) -> Option<bool> 
         _ if failure.transient => Some(true),
         (Some(Auth | Business | Firewall | InvalidResponse), _) | (_, Some(_)) => Some(false),
         // A local error, such as a missing file. The service is up if an earlier request worked.
-        _ => (effects.worked > 0).then_some(false),
+        _ => (counts.worked > 0).then_some(false),
     }
 }
 
@@ -204,15 +258,11 @@ pub(crate) struct Resend {
     pub(crate) stays_in_place: bool,
 }
 
-impl Resend {
-    pub(crate) fn is_possible(self) -> bool {
-        self.has_copy && !self.is_redeem
-    }
-}
-
 /// Who tries a failed request again. The number counts enclosing attempts, from the innermost.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Retrier {
+    /// The request itself, under its adapter's timing, since no call encloses it.
+    Adapter,
     /// The request itself, in place, under that call's timing. Without a copy it fails for good.
     Request(usize),
     /// That call, by running its body again.
@@ -229,7 +279,7 @@ pub(crate) fn retrier<'a>(
 ) -> Retrier {
     for (depth, Enclosing { plan, holds_this_write, has_progress }) in attempts.enumerate() {
         let is_in_place = has_progress || (resend.stays_in_place && resend.has_copy);
-        let would_retry = plan.role.is_call()
+        let would_retry = plan.kind == Kind::Call
             && plan.policy.max_attempts() > 1
             && is_worth_a_retry(plan, failure)
             && !holds_this_write;
@@ -237,7 +287,7 @@ pub(crate) fn retrier<'a>(
             (true, true) if !resend.is_redeem => return Retrier::Request(depth),
             (true, _) => return Retrier::Call(depth),
             // The polling loop will check again.
-            (false, false) if plan.role == Role::Check && failure.transient => break,
+            (false, false) if plan.kind == Kind::Check && failure.transient => break,
             (false, _) => {}
         }
     }
@@ -245,13 +295,13 @@ pub(crate) fn retrier<'a>(
 }
 
 /// Whether `poll_until` checks again after a failed check.
-pub(crate) fn rides_out(failure: &Failure, effects: Effects) -> bool {
+pub(crate) fn rides_out(failure: &Failure, counts: &Counts) -> bool {
     let will_pass = failure.transient
         || matches!(
             outcome_of(failure),
             Outcome::CircuitOpen | Outcome::Deadline | Outcome::NoSlot
         );
-    will_pass && !failure.from_write && !effects.holds_write
+    will_pass && !failure.from_write && counts.writes == 0
 }
 
 /// The interval of a polling loop once it has doubled `doublings` times, or the whole

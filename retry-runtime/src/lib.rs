@@ -94,8 +94,11 @@ mod policy;
 mod progress;
 
 mod alarm;
+mod fallible;
 #[cfg(feature = "http")]
 mod json;
+mod lazy;
+mod outcome;
 #[cfg(feature = "http")]
 mod setting;
 mod sync;

@@ -14,7 +14,7 @@ use crate::call::Retry;
 use crate::error::{Classify, Failure, KsefApiError, Verdict};
 use crate::ksef::ContextLimiters;
 use crate::limiter::Limiter;
-use crate::plan::{Plan, Role};
+use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
 use crate::request::{Head, Hooks, Options, ReadMode, Target};
 use crate::sync::lock;
@@ -47,7 +47,8 @@ struct Settings {
     ksef: Option<ContextLimiters>,
     limiter: Option<Limiter>,
     breaker: Option<Breaker>,
-    policy: RetryPolicy,
+    /// For a request that no call encloses.
+    plan: Plan,
     name: Option<&'static str>,
     retry_codes: Vec<u32>,
     classify: Option<Arc<ClassifyFn>>,
@@ -85,7 +86,7 @@ impl Adapter {
             ksef: None,
             limiter: None,
             breaker: None,
-            policy: RetryPolicy::default(),
+            plan: Plan::new(Kind::Barrier, "", RetryPolicy::default()),
             name: None,
             retry_codes: Vec::new(),
             classify: None,
@@ -107,7 +108,7 @@ impl Adapter {
 
     /// The timing of a request that no call encloses. The default is 3 attempts.
     pub fn policy(self, policy: RetryPolicy) -> Self {
-        self.with(|settings| settings.policy = policy)
+        self.with(|settings| settings.plan.policy = policy)
     }
 
     /// Retries these detail codes although they come with a 4xx.
@@ -161,18 +162,17 @@ impl Adapter {
 
         let mut options = Options::new(reading);
         let name = settings.name.or(target.route.map(|route| route.template));
-        options.plan =
-            Some(Plan::new(Role::LoneRequest, name.unwrap_or("adapter"), settings.policy));
+        (options.name, options.plan) = (name.unwrap_or("adapter"), Some(&settings.plan));
         options.hooks = Some(settings);
         if rest.is_none() {
             return (target, options);
         }
         let of_route = settings.ksef.as_ref().map(|limiters| limiters.of(target.route));
         for limiter in of_route.into_iter().chain(settings.limiter.clone()) {
-            options.controls.gates_mut().add_limiter(limiter);
+            options.controls.gates_mut().permits.add(limiter);
         }
         if let Some(breaker) = &settings.breaker {
-            options.controls.gates_mut().add_breaker(breaker.clone());
+            options.controls.gates_mut().set_breaker(breaker.clone());
         }
         if let Some(tokens) = &settings.tokens
             && !target.is_anonymous()
@@ -210,10 +210,10 @@ impl Hooks for Settings {
 
 impl fmt::Debug for Adapter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { name, policy, .. } = &*self.0;
+        let Settings { name, plan, .. } = &*self.0;
         f.debug_struct("Adapter")
             .field("name", name)
-            .field("policy", policy)
+            .field("policy", &plan.policy)
             .finish_non_exhaustive()
     }
 }

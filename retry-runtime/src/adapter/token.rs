@@ -1,8 +1,7 @@
 //! The access token: one fetch at a time, shared by all requests.
 
 use std::fmt;
-use std::future::{pending, poll_fn};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,9 +10,9 @@ use tokio::sync::Notify;
 use tokio::task;
 use tokio::time::Instant;
 
-use crate::call::{Call, Controls};
-use crate::error::{Classify, Delivery, ErrorKind, Flag, KsefApiError};
-use crate::plan::{Plan, Role};
+use crate::call::{Controls, run_once};
+use crate::error::{Classify, Delivery, ErrorKind, Flag, KsefApiError, Report};
+use crate::plan::{Kind, Plan};
 use crate::policy::{LONGEST_BLOCK, RetryPolicy};
 use crate::request::{Bearer, LONGEST_SILENCE, Tokens};
 use crate::sync::lock;
@@ -209,18 +208,16 @@ impl Fetcher {
         const POLICY: RetryPolicy = RetryPolicy::builder()
             .attempt_timeout_ms(LONGEST_SILENCE.as_millis() as u64)
             .build_unchecked();
-        static PLAN: Plan = Plan::new(Role::TokenFetch, "token_source", POLICY);
+        static PLAN: Plan = Plan::new(Kind::Barrier, "token_source", POLICY);
 
         lock(&self.shared.state).fetching_task = task::try_id();
-        let (mut call, mut fetch) = (Call::new(&PLAN, Controls::default()), (self.shared.source)());
-        let ending = poll_fn(|cx| {
-            call.poll_attempt(pin!(pending::<()>()), cx, |cx| fetch.as_mut().poll(cx))
-        })
-        .await;
+        let mut controls = Controls::default();
+        controls.gates_mut().is_part_of_every_probe = true;
+        let (ending, _) = run_once(&PLAN, controls, (self.shared.source)()).await;
         let token = ending.unwrap_or_else(|_| {
             let message = "the token source gave nothing for 100 s";
             let error = KsefApiError::new(ErrorKind::Timeout, Delivery::NotSent, message);
-            error.inner().raise(Flag::GivenUp);
+            error.inner().set_report(Report { has_given_up: true, ..Report::default() });
             Err(error)
         });
         self.result = Some(token.and_then(|token| Ok((token.header()?, token.lifetime))));
@@ -267,7 +264,6 @@ fn as_unsent(mut error: KsefApiError) -> KsefApiError {
     cause.lower(Flag::FromWrite);
     cause.lower(Flag::MaybeProcessed);
     // One failure must not block a limiter or count against a breaker once for each caller.
-    cause.raise(Flag::HasBlocked);
-    cause.raise(Flag::IsCounted);
+    cause.set_report(Report { has_given_up: cause.report().has_given_up, ..Report::of_a_copy() });
     error
 }

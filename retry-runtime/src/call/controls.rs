@@ -1,26 +1,30 @@
-//! What can hold a call back or cut it off: a deadline, a timeout, a limiter, a breaker.
+//! What can hold a call or a request back or cut it off: a deadline, a timeout, a limiter, a breaker.
 
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::frame;
 use super::gates::Gates;
-use super::ledger::Ledger;
-use super::memory::Lazy;
+use super::ledger::{Inside, Ledger};
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
-use crate::error::{Delivery, ErrorKind, KsefApiError};
+use crate::decide::{self, Obstacles};
+use crate::error::{Delivery, ErrorKind, Failure, KsefApiError, Report};
+use crate::lazy::Lazy;
+use crate::limiter::{Limiter, WaitLimit};
 use crate::plan::Plan;
+use crate::telemetry::Name;
 
 #[doc(hidden)]
 #[derive(Default)]
 pub struct Controls {
     stage: Stage,
-    /// The call's own deadline, or an enclosing call's if that comes first.
+    /// Its own deadline, or an enclosing call's if that comes first.
     deadline: Option<Instant>,
-    /// For a request, whether `deadline` is its adapter's, which nobody else watches.
-    has_own_deadline: bool,
+    /// A request leaves an enclosing call's deadline to that call, which drops the whole body.
+    leaves_deadline: bool,
     alarm: Alarm,
     gates: Option<Box<Gates>>,
 }
@@ -37,18 +41,16 @@ enum Stage {
 /// Controls, or their absence. Where they are known to be absent, all code for them compiles away.
 #[doc(hidden)]
 pub trait MaybeControls {
-    fn get(&mut self) -> Option<&mut Controls>;
-}
-
-#[doc(hidden)]
-pub struct NoControls;
-
-impl MaybeControls for NoControls {
     #[inline]
     fn get(&mut self) -> Option<&mut Controls> {
         None
     }
 }
+
+#[doc(hidden)]
+pub struct NoControls;
+
+impl MaybeControls for NoControls {}
 
 impl MaybeControls for Controls {
     #[inline]
@@ -65,29 +67,29 @@ impl MaybeControls for Lazy<Controls> {
 }
 
 impl Controls {
-    pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.deadline
+    /// Controls whose only part is this deadline.
+    pub(crate) fn until(deadline: Instant) -> Self {
+        Self { stage: Stage::Running(None), deadline: Some(deadline), ..Self::default() }
     }
 
-    pub(super) fn has_own_deadline(&self) -> bool {
-        self.has_own_deadline
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.deadline
     }
 
     pub(crate) fn gates(&self) -> Option<&Gates> {
         self.gates.as_deref()
     }
 
-    pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
-        self.gates().into_iter().flat_map(Gates::breakers)
-    }
-
     pub(crate) fn gates_mut(&mut self) -> &mut Gates {
         self.gates.get_or_insert_default()
     }
 
-    /// Controls whose only part is this deadline.
-    pub(crate) fn until(deadline: Instant) -> Self {
-        Self { stage: Stage::Running(None), deadline: Some(deadline), ..Self::default() }
+    pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
+        self.gates.iter().flat_map(|gates| gates.permits.limiters())
+    }
+
+    pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
+        self.gates.iter().flat_map(|gates| gates.breakers())
     }
 
     #[inline]
@@ -95,89 +97,117 @@ impl Controls {
         matches!(self.stage, Stage::Running(_))
     }
 
-    /// Lets an attempt in, or gives the error with which the call ends.
+    /// Sets the deadline, which is `allowed` from now unless an enclosing one comes first.
+    pub(crate) fn start(&mut self, allowed: Option<Duration>, is_request: bool) {
+        let own = allowed.map(|allowed| Instant::now() + allowed);
+        let inherited = frame::deadline();
+        self.deadline = own.into_iter().chain(inherited).min();
+        self.leaves_deadline = is_request && self.deadline == inherited;
+        self.stage = Stage::BetweenAttempts;
+    }
+
+    /// Lets an attempt of a call in, or gives the error with which the call ends.
     pub(super) fn poll_admission(
         &mut self,
         plan: &Plan,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
-        let inherited = match self.stage {
-            Stage::New => {
-                let own = plan.policy.deadline().map(|allowed| Instant::now() + allowed);
-                let inherited = frame::deadline();
-                self.has_own_deadline = own.is_some_and(|own| inherited.is_none_or(|it| own < it));
-                self.deadline = own.into_iter().chain(inherited).min();
-                self.stage = Stage::BetweenAttempts;
-                inherited
-            }
-            _ => self.deadline,
-        };
-        if inherited.is_some_and(|deadline| deadline <= Instant::now()) {
-            return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
+        if let Stage::New = self.stage {
+            self.start(plan.policy.deadline(), false);
         }
-        if let Some(gates) = &mut self.gates {
-            match gates.poll_enter(plan.name, self.deadline, cx) {
-                Poll::Ready(entered) => entered?,
-                Poll::Pending => return self.poll_cutoff(plan, None, cx).map(Err),
-            }
-        }
-        // A request has a timer of its own, which also knows about bodies.
-        let is_timed = plan.policy.attempt_timeout().is_some() && !plan.role.is_request();
-        self.stage = Stage::Running(is_timed.then(Instant::now));
+        ready!(self.poll_enter(plan.name, cx))?;
+        self.stage = Stage::Running(plan.policy.attempt_timeout().map(|_| Instant::now()));
         Poll::Ready(Ok(()))
     }
 
-    /// Ready once the deadline has come or the running attempt has timed out.
-    pub(super) fn poll_cutoff(
+    /// Ready once it holds its slots and has passed its breakers.
+    pub(crate) fn poll_enter(
         &mut self,
-        plan: &Plan,
+        name: Name,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), KsefApiError>> {
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
+        }
+        if let Some(gates) = &mut self.gates
+            && gates.poll_enter(name, self.deadline, cx)?.is_pending()
+        {
+            return self.poll_cutoff(None, None, cx).map(Err);
+        }
+        self.stage = Stage::Running(None);
+        Poll::Ready(Ok(()))
+    }
+
+    /// Ready once the deadline has come, or the running attempt has been idle for its `timeout`.
+    pub(crate) fn poll_cutoff(
+        &mut self,
+        timeout: Option<Duration>,
         ledger: Option<&Ledger>,
         cx: &mut Context<'_>,
     ) -> Poll<KsefApiError> {
-        // A request inside a call does not watch the deadline: that call does, and drops it.
-        let deadline = self.deadline.filter(|_| !plan.role.is_request() || self.has_own_deadline);
-        let cutoffs = [
-            (deadline, ErrorKind::DeadlineExceeded),
-            (self.timeout(plan, ledger), ErrorKind::Timeout),
-        ];
-        let set = cutoffs.into_iter().filter_map(|(at, kind)| Some((at?, kind)));
-        let Some((at, kind)) = set.min_by_key(|&(at, _)| at) else {
-            return Poll::Pending;
+        let idle_since = match self.stage {
+            Stage::Running(start @ Some(_)) => start.max(ledger.and_then(Ledger::busy_until)),
+            _ => None,
+        };
+        let deadline = self.deadline.filter(|_| !self.leaves_deadline);
+        let (at, kind) = match (deadline, idle_since.zip(timeout).map(|(since, it)| since + it)) {
+            (_, Some(at)) if deadline.is_none_or(|it| at < it) => (at, ErrorKind::Timeout),
+            (Some(at), _) => (at, ErrorKind::DeadlineExceeded),
+            (None, _) => return Poll::Pending,
         };
         ready!(self.alarm.poll_urgent(at, cx));
         ledger.inspect(|ledger| ledger.note_timeout());
         Poll::Ready(self.interruption(kind))
     }
 
-    fn timeout(&self, plan: &Plan, ledger: Option<&Ledger>) -> Option<Instant> {
-        let (Stage::Running(Some(started)), Some(allowed)) =
-            (self.stage, plan.policy.attempt_timeout())
-        else {
-            return None;
-        };
-        Some(ledger.map_or(started + allowed, |ledger| ledger.timeout(started, allowed)))
-    }
-
-    /// Ends the attempt. `is_down` goes to the breakers; `None` means that it showed nothing.
+    /// Ends the attempt, and tells the breakers whether the service `is_down`.
     #[inline]
-    pub(crate) fn leave(&mut self, is_down: Option<bool>) {
+    pub(crate) fn leave(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
         self.stage = Stage::BetweenAttempts;
         if let Some(gates) = &mut self.gates {
             gates.leave(is_down);
         }
     }
 
-    /// Frees what was taken for an attempt that will not be made.
+    /// Frees what was taken for an attempt that will not be made now.
     pub(crate) fn turn_back(&mut self) {
-        self.stage = Stage::BetweenAttempts;
-        if let Some(gates) = &mut self.gates {
-            gates.turn_back();
+        self.gates.iter_mut().for_each(|gates| gates.permits.step_aside());
+        self.leave(|_| None);
+    }
+
+    /// Ends a failed attempt, and charges it to the limiter and the breakers that have not had it.
+    /// Gives what then stands in the way of a retry.
+    pub(crate) fn charge(
+        &mut self,
+        failure: &Failure,
+        wait: Duration,
+        inside: &mut Inside,
+    ) -> Obstacles {
+        let Inside { counts, report } = inside;
+        let block = decide::block(failure, wait, report.has_blocked);
+        if let Some((innermost, block)) = self.limiters().next().zip(block) {
+            innermost.block_for(block);
+            report.has_blocked = true;
+        }
+        let is_down = decide::shows_outage(failure, counts).filter(|_| !report.is_no_outage);
+        self.leave(|breaker| is_down.filter(|_| !report.counted_by.contains(&breaker.id())));
+        self.sign(failure, report);
+        // The wait between attempts always ends before the deadline, so it needs no timer.
+        self.alarm = Alarm::default();
+        Obstacles {
+            time_left: self.deadline.map(|deadline| deadline - Instant::now()),
+            is_own_deadline: !self.leaves_deadline,
+            breaker_open_for: self.breakers().filter_map(Breaker::surely_open_for).max(),
+            has_no_slot: self
+                .limiters()
+                .any(|it| it.would_refuse(WaitLimit::Deadline(self.deadline))),
         }
     }
 
-    /// Frees the timer for the wait between attempts, which always ends before the deadline.
-    pub(super) fn disarm(&mut self) {
-        self.alarm = Alarm::default();
+    /// Adds to a report that these limiters and breakers have had the failure.
+    pub(crate) fn sign(&self, failure: &Failure, report: &mut Report) {
+        report.has_blocked |= self.gates.is_some() && failure.delivery == Delivery::HeldBack;
+        report.add_breakers(self.breakers().map(Breaker::id));
     }
 
     #[cold]

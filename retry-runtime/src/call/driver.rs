@@ -1,25 +1,19 @@
-//! The first half of the one retry loop: wait, get let in, and poll an attempt.
-//!
-//! ```text
-//! loop {
-//!     let ending = call.poll_attempt(body);
-//!     if let Some(result) = call.settle_attempt(ending, ..) { break result }
-//! }
-//! ```
+//! The first half of a call's loop: wait, get let in, and poll an attempt. `settle` is the second.
 //!
 //! The loop itself is written beside the body, by the macro or in `WithHttpRetry::poll`, so that
 //! the body can borrow as in a plain function.
 
 use std::borrow::Borrow;
-use std::pin::Pin;
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use super::controls::MaybeControls;
+use super::controls::{Controls, MaybeControls};
 use super::frame;
-use super::ledger::Ledger;
-use super::memory::{Lazy, Memory};
-use crate::decide::Effects;
+use super::ledger::{Inside, Ledger};
+use super::tries::Tries;
 use crate::error::{ErrorKind, KsefApiError};
+use crate::lazy::Lazy;
 use crate::plan::Plan;
 use crate::telemetry::metrics::Stopwatch;
 
@@ -28,7 +22,7 @@ use crate::telemetry::metrics::Stopwatch;
 pub struct Call<P, C> {
     pub(crate) plan: P,
     pub(crate) controls: C,
-    pub(super) memory: Lazy<Memory>,
+    pub(super) tries: Lazy<Tries>,
     pub(crate) started: Stopwatch,
 }
 
@@ -39,7 +33,7 @@ pub type Ending<R> = Result<R, KsefApiError>;
 impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
     #[inline]
     pub(crate) fn new(plan: P, controls: C) -> Self {
-        Self { plan, controls, memory: Lazy::default(), started: Stopwatch::UNSTARTED }
+        Self { plan, controls, tries: Lazy::default(), started: Stopwatch::UNSTARTED }
     }
 
     /// Polls one attempt, from the wait before it to its end. `body` is first called once the
@@ -57,19 +51,29 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
         {
             return Poll::Ready(Err(controls.interruption(ErrorKind::Cancelled)));
         }
-        ready!(self.poll_admission(cx))?;
-        self.declare_write()?;
-        match self.poll_body(|| body(cx)) {
-            Poll::Ready(result) => Poll::Ready(Ok(result)),
-            Poll::Pending => self.poll_cutoff(cx).map(Err),
+        ready!(self.poll_wait(cx));
+        if let Some(controls) = self.controls.get().filter(|it| !it.is_running()) {
+            ready!(controls.poll_admission(self.plan.borrow(), cx))?;
         }
+        self.declare_write()?;
+        if let Poll::Ready(result) = self.poll_body(|| body(cx)) {
+            return Poll::Ready(Ok(result));
+        }
+        let Some(controls) = self.controls.get() else { return Poll::Pending };
+        let ledger = self.tries.as_deref().and_then(Tries::open_ledger);
+        controls.poll_cutoff(self.plan.borrow().policy.attempt_timeout(), ledger, cx).map(Err)
+    }
+
+    #[inline]
+    pub(crate) fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx))
     }
 
     /// Under `idempotent = false`, enters this attempt as a write in the enclosing attempts.
     #[inline]
     pub(crate) fn declare_write(&mut self) -> Ending<()> {
         if self.plan.borrow().idempotent == Some(false) {
-            self.memory.get_or_insert_default().declare_write()?;
+            self.tries.get_or_insert_default().declare_write()?;
         }
         Ok(())
     }
@@ -78,47 +82,22 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
     #[inline]
     pub(crate) fn poll_body<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         let controls = self.controls.get().map(|controls| &*controls);
-        frame::enter(self.plan.borrow(), &mut self.memory, controls, poll)
-    }
-
-    /// Ready once the wait is over and the attempt holds its slots.
-    #[inline]
-    pub(crate) fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Ending<()>> {
-        self.started.start_once();
-        if let Some(memory) = &mut *self.memory {
-            ready!(memory.poll_wait(cx));
-        }
-        match self.controls.get() {
-            Some(controls) if !controls.is_running() => {
-                controls.poll_admission(self.plan.borrow(), cx)
-            }
-            _ => Poll::Ready(Ok(())),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn poll_cutoff(&mut self, cx: &mut Context<'_>) -> Poll<KsefApiError> {
-        let Some(controls) = self.controls.get() else {
-            return Poll::Pending;
-        };
-        controls.poll_cutoff(self.plan.borrow(), ledger(&self.memory), cx)
-    }
-
-    #[inline]
-    pub(crate) fn attempts(&self) -> u32 {
-        self.memory.as_ref().map_or(0, |memory| memory.attempts)
-    }
-
-    /// What the requests of the attempt that has just ended did.
-    pub(crate) fn effects(&self) -> Effects {
-        ledger(&self.memory).map(|it| it.effects(self.plan.borrow())).unwrap_or_default()
-    }
-
-    pub(crate) fn pass_on(&self) {
-        ledger(&self.memory).inspect(|it| it.pass_on());
+        frame::enter(self.plan.borrow(), &mut self.tries, controls, poll)
     }
 }
 
-pub(super) fn ledger(memory: &Lazy<Memory>) -> Option<&Ledger> {
-    Some(memory.as_ref()?.ledger.as_ref()?)
+/// Makes one attempt, and leaves it to the caller to judge what happened inside.
+pub(crate) async fn run_once<F: Future>(
+    plan: &Plan,
+    controls: Controls,
+    body: F,
+) -> (Ending<F::Output>, Inside) {
+    let (mut call, mut body) = (Call::new(plan, controls), pin!(body));
+    let attempt =
+        poll_fn(|cx| call.poll_attempt(pin!(pending::<()>()), cx, |cx| body.as_mut().poll(cx)));
+    let ending = attempt.await;
+    (
+        ending,
+        call.tries.as_deref().and_then(Tries::open_ledger).map(Ledger::read).unwrap_or_default(),
+    )
 }

@@ -1,38 +1,37 @@
-//! The library's one thread-local: the attempts that are being polled, innermost first.
+//! The attempts that are being polled, innermost first, in a thread-local.
 //!
 //! A call that merely shares its task with an attempt is polled outside that attempt's frame, so
 //! the two never see each other.
 
 use std::cell::Cell;
+use std::ptr;
 use std::sync::Arc;
-use std::{iter, ptr};
 
 use tokio::time::Instant;
 
 use super::controls::Controls;
 use super::gates::Gates;
 use super::ledger::Ledger;
-use super::memory::Memory;
-use crate::breaker::Breaker;
-use crate::error::KsefApiError;
-use crate::limiter::Limiter;
-use crate::plan::{Plan, Role};
+use super::tries::Tries;
+use crate::decide;
+use crate::error::Report;
+use crate::plan::{Kind, Plan};
 
 thread_local!(static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null()) });
 
-/// An attempt, for the length of one poll.
+/// A read-only view of an attempt, for the length of one poll.
 pub(crate) struct Frame<'a> {
     pub(crate) plan: &'a Plan,
-    memory: &'a Cell<Option<Box<Memory>>>,
-    pub(super) controls: Option<&'a Controls>,
+    tries: &'a Cell<Option<Box<Tries>>>,
+    controls: Option<&'a Controls>,
     parent: Option<&'a Frame<'a>>,
 }
 
 /// Runs `poll` inside an attempt.
 #[inline]
-pub(super) fn enter<T>(
+pub(crate) fn enter<T>(
     plan: &Plan,
-    memory: &mut Option<Box<Memory>>,
+    tries: &mut Option<Box<Tries>>,
     controls: Option<&Controls>,
     poll: impl FnOnce() -> T,
 ) -> T {
@@ -45,8 +44,8 @@ pub(super) fn enter<T>(
         }
     }
 
-    with_innermost(|parent| {
-        let frame = Frame { plan, memory: Cell::from_mut(memory), controls, parent };
+    with(|Frames(parent)| {
+        let frame = Frame { plan, tries: Cell::from_mut(tries), controls, parent };
         let _even_on_panic = Restore(INNERMOST.replace(ptr::from_ref(&frame).cast()));
         poll()
     })
@@ -56,94 +55,81 @@ pub(super) fn enter<T>(
 // its key is not inlined into other crates, which would double the cost of a successful call.
 #[inline]
 #[expect(unsafe_code)]
-fn with_innermost<T>(f: impl FnOnce(Option<&Frame<'_>>) -> T) -> T {
-    // SAFETY: only `enter` sets the pointer, and it restores the old one before its `Frame` goes.
-    // So the pointer is null, or points to a `Frame` in a frame of this thread that outlasts `f`.
-    // `f` must accept any lifetimes, so it can neither keep the reference nor store one in it.
-    f(unsafe { INNERMOST.get().cast::<Frame<'_>>().as_ref() })
-}
-
-/// The attempts around the running code, innermost first.
-#[derive(Clone)]
-pub(crate) struct Frames<'a>(Option<&'a Frame<'a>>);
-
 pub(crate) fn with<T>(f: impl FnOnce(Frames<'_>) -> T) -> T {
-    with_innermost(|innermost| f(Frames(innermost)))
-}
-
-impl<'a> Frames<'a> {
-    pub(crate) fn all(&self) -> impl Iterator<Item = &'a Frame<'a>> + use<'a> {
-        iter::successors(self.0, |frame| frame.parent)
-    }
-
-    /// The attempts whose timing and limiters apply here. The list stops at an enclosing request or
-    /// token fetch: what a middleware or a token source sends is independent of the caller.
-    pub(crate) fn governing(&self) -> impl Iterator<Item = &'a Frame<'a>> + use<'a> {
-        self.all().take_while(|frame| {
-            !frame.plan.role.is_request() && frame.plan.role != Role::TokenFetch
-        })
-    }
-
-    pub(crate) fn innermost_call(&self) -> Option<&'a Frame<'a>> {
-        self.governing().find(|frame| frame.plan.role.is_call())
-    }
+    // SAFETY: only `enter` sets the pointer, and it restores the old one before its `Frame` goes.
+    // So the pointer is null, or points to a `Frame` on this thread's stack that outlasts `f`.
+    // `f` must accept any lifetimes, so it can neither keep the reference nor store one in it.
+    f(Frames(unsafe { INNERMOST.get().cast::<Frame<'_>>().as_ref() }))
 }
 
 /// The deadline of the attempts around the running code.
 pub(crate) fn deadline() -> Option<Instant> {
-    with(|frames| {
-        // A shared run does not inherit its runner's deadline: other callers may have more time.
-        let mut bounding = frames.all().take_while(|frame| frame.plan.role != Role::SharedRun);
-        bounding.find_map(|frame| frame.controls)?.deadline()
-    })
+    with(|frames| frames.bounding().find_map(|frame| frame.controls)?.deadline())
 }
 
-/// Whether a call around the running code has `deadline_ms`.
-pub(crate) fn is_deadline_set() -> bool {
+/// Hands a report to the attempts around the running code.
+pub(crate) fn send_up(report: Report) {
     with(|frames| {
-        let mut bounding =
-            frames.governing().take_while(|frame| frame.plan.role != Role::SharedRun);
-        bounding.any(|frame| frame.plan.policy.deadline().is_some())
-    })
+        frames.all().fold(report, |report, frame| {
+            frame.ledger().note(frame.plan, &report);
+            decide::heard_beyond(frame.plan, report)
+        });
+    });
 }
 
-impl Frame<'_> {
-    /// The attempt's ledger. Made on first use, so that an attempt with nothing to note allocates
-    /// nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Frames<'a>(Option<&'a Frame<'a>>);
+
+impl<'a> Frames<'a> {
+    pub(crate) fn all(self) -> impl Iterator<Item = &'a Frame<'a>> {
+        std::iter::successors(self.0, |frame| frame.parent)
+    }
+
+    /// The attempts whose timing and limiters apply here.
+    pub(crate) fn governing(self) -> impl Iterator<Item = &'a Frame<'a>> {
+        self.all().take_while(|frame| frame.plan.kind != Kind::Barrier)
+    }
+
+    /// The attempts whose deadline applies here. Other callers of a shared run may have more time.
+    pub(crate) fn bounding(self) -> impl Iterator<Item = &'a Frame<'a>> {
+        self.all().take_while(|frame| frame.plan.kind != Kind::SharedRun)
+    }
+
+    pub(crate) fn innermost_call(self) -> Option<&'a Frame<'a>> {
+        self.governing().find(|frame| frame.plan.kind == Kind::Call)
+    }
+
+    /// Each attempt, with the `idempotent` of the outermost call that sets it from here up to there.
+    pub(crate) fn with_idempotent(self) -> impl Iterator<Item = (&'a Frame<'a>, Option<bool>)> {
+        self.all().scan(None, |said, frame| {
+            *said = frame.plan.idempotent.or(*said);
+            Some((frame, *said))
+        })
+    }
+}
+
+impl<'a> Frame<'a> {
+    pub(crate) fn gates(&self) -> Option<&'a Gates> {
+        self.controls?.gates()
+    }
+
     pub(crate) fn ledger(&self) -> Arc<Ledger> {
-        self.remember(|memory| memory.ledger.get_or_insert_default().clone())
+        self.with_tries(|tries| tries.ledger().clone())
     }
 
     /// Whether `ledger` is this attempt's.
     pub(super) fn has(&self, ledger: &Arc<Ledger>) -> bool {
-        self.remember(|memory| memory.ledger.as_ref().is_some_and(|own| Arc::ptr_eq(own, ledger)))
+        self.with_tries(|tries| Arc::ptr_eq(tries.ledger(), ledger))
     }
 
-    pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
-        self.gates().into_iter().flat_map(Gates::limiters)
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Tries) -> T) -> T {
+        self.with_tries(|tries| read(tries))
     }
 
-    pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
-        self.gates().into_iter().flat_map(Gates::breakers)
-    }
-
-    pub(super) fn gates(&self) -> Option<&Gates> {
-        self.controls?.gates()
-    }
-
-    /// How many attempts of this call have failed.
-    pub(crate) fn earlier_attempts(&self) -> u32 {
-        self.remember(|memory| memory.attempts)
-    }
-
-    pub(crate) fn last_error(&self) -> Option<KsefApiError> {
-        self.remember(|memory| memory.last_error.clone())
-    }
-
-    fn remember<T>(&self, f: impl FnOnce(&mut Memory) -> T) -> T {
-        let mut memory = self.memory.take().unwrap_or_default();
-        let output = f(&mut memory);
-        self.memory.set(Some(memory));
+    fn with_tries<T>(&self, f: impl FnOnce(&mut Tries) -> T) -> T {
+        let mut tries = self.tries.take().unwrap_or_default();
+        let output = f(&mut tries);
+        self.tries.set(Some(tries));
         output
     }
 }

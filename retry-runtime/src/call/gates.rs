@@ -1,6 +1,4 @@
-//! The limiters and breakers that an attempt must pass.
-//!
-//! A call has at most one of each. A request also has those of the calls around it.
+//! The limiters and breakers that an attempt or a request must pass, and what they are told of it.
 
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -8,51 +6,35 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::frame;
+use super::frame::{self, Frame};
 use super::slots::Permits;
 use crate::breaker::{Breaker, Pass, Probe};
 use crate::error::{Delivery, ErrorKind, KsefApiError};
-use crate::limiter::{Limiter, WaitLimit};
-use crate::plan::Role;
+use crate::limiter::Limiter;
 use crate::telemetry::Name;
 
+/// A call has at most one of each. A request also has those of the calls around it.
 #[derive(Default)]
 pub(crate) struct Gates {
-    pub(super) permits: Permits,
+    pub(crate) permits: Permits,
     breakers: SmallVec<[(Breaker, Option<Pass>); 1]>,
+    /// For a token fetch, since any probe may be waiting for it.
+    pub(crate) is_part_of_every_probe: bool,
 }
 
 impl Gates {
-    pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
-        self.permits.limiters()
-    }
-
     pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
         self.breakers.iter().map(|(breaker, _)| breaker)
     }
 
-    pub(crate) fn is_paced(&self) -> bool {
-        self.limiters().next().is_some()
-    }
-
-    pub(crate) fn add_limiter(&mut self, limiter: Limiter) {
-        self.permits.add(limiter);
-    }
-
-    pub(crate) fn add_breaker(&mut self, breaker: Breaker) {
-        if !self.breakers().any(|known| known.id() == breaker.id()) {
-            self.breakers.push((breaker, None));
-        }
-    }
-
     pub(crate) fn set_limiter(&mut self, limiter: Limiter) {
         self.permits = Permits::default();
-        self.add_limiter(limiter);
+        self.permits.add(limiter);
     }
 
     pub(crate) fn set_breaker(&mut self, breaker: Breaker) {
         self.breakers.clear();
-        self.add_breaker(breaker);
+        self.breakers.push((breaker, None));
     }
 
     /// Adds a breaker while an attempt runs, and has it count that attempt.
@@ -81,38 +63,22 @@ impl Gates {
         Poll::Ready(Ok(()))
     }
 
-    /// Undoes `poll_enter`, however far it got, for an attempt that will not be made now.
-    pub(super) fn turn_back(&mut self) {
-        self.permits.step_aside();
-        self.leave(None);
-    }
-
-    /// Releases the slots, and reports `is_down` to the breakers unless it is `None`.
-    pub(super) fn leave(&mut self, is_down: Option<bool>) {
+    /// Spends the slots, and tells each breaker whether the service `is_down`, if that is known.
+    pub(super) fn leave(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
         self.permits.spend();
-        for (_, pass) in &mut self.breakers {
-            if let (Some(pass), Some(is_down)) = (pass.take(), is_down) {
+        for (breaker, pass) in &mut self.breakers {
+            if let (Some(pass), Some(is_down)) = (pass.take(), is_down(breaker)) {
                 pass.report(is_down);
             }
         }
-    }
-
-    pub(super) fn breaker_open_for(&self) -> Option<Duration> {
-        self.breakers().filter_map(Breaker::surely_open_for).max()
-    }
-
-    pub(super) fn has_no_slot(&self, deadline: Option<Instant>) -> bool {
-        self.limiters().any(|limiter| limiter.would_refuse(WaitLimit::Deadline(deadline)))
     }
 }
 
 fn is_inside(probe: Probe) -> bool {
     frame::with(|frames| {
-        frames.all().any(|frame| {
-            let mut passes = frame.gates().into_iter().flat_map(|gates| &gates.breakers);
-            // A token fetch counts as part of any probe, since the probe may be waiting for it.
-            frame.plan.role == Role::TokenFetch
-                || passes.any(|(_, pass)| pass.as_ref().is_some_and(|pass| pass.is(probe)))
+        frames.all().filter_map(Frame::gates).any(|gates| {
+            let mut passes = gates.breakers.iter().filter_map(|(_, pass)| pass.as_ref());
+            gates.is_part_of_every_probe || passes.any(|pass| pass.is(probe))
         })
     })
 }

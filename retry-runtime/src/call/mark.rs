@@ -1,28 +1,29 @@
-//! The write guard: a request's entry in the ledger of every attempt that has polled it.
+//! The entry of a request or a wait in the ledger of every attempt that has polled it.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
+use pin_project_lite::pin_project;
 use smallvec::SmallVec;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep};
 
-use super::frame::{self, Frame, Frames};
+use super::frame;
 use super::ledger::Ledger;
 use crate::decide::Counts;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
-use crate::plan::Role;
+use crate::plan::Kind;
 
-/// One request's share of the counts of the attempts that polled it. When the mark is dropped its
-/// counts stay in their ledgers, except `running` and `in_flight`.
+/// When a mark is dropped, what it has done stays in the ledgers, and what it was doing goes.
 #[derive(Default)]
 pub(crate) struct Mark {
     counts: Counts,
-    holders: SmallVec<[Holder; 2]>,
+    holders: SmallVec<[Holder; 1]>,
 }
 
 struct Holder {
     ledger: Arc<Ledger>,
-    /// The `idempotent` option of the outermost call that sets it, from the request up to this
-    /// attempt.
     idempotent: Option<bool>,
     has_timeout: bool,
 }
@@ -39,13 +40,16 @@ impl Mark {
     /// can be handed from one attempt to another.
     pub(crate) fn join(&mut self) {
         frame::with(|frames| {
-            for (frame, idempotent) in with_idempotence(&frames) {
-                if !self.holders.iter().any(|holder| frame.has(&holder.ledger)) {
-                    // The timeouts of a shared run's followers go by its clock.
+            let known = self.holders.len();
+            for (at, (frame, idempotent)) in frames.with_idempotent().enumerate() {
+                // Unless the future has moved, the first one tried is the one.
+                let (before, from_here) = self.holders[..known].split_at(at.min(known));
+                if !from_here.iter().chain(before).any(|holder| frame.has(&holder.ledger)) {
+                    // The timeouts of a shared run's followers go by its ledger.
                     let has_timeout = frame.plan.policy.attempt_timeout().is_some()
-                        || frame.plan.role == Role::SharedRun;
+                        || frame.plan.kind == Kind::SharedRun;
                     let holder = Holder { ledger: frame.ledger(), idempotent, has_timeout };
-                    holder.replace(Counts::default(), self.counts, None);
+                    holder.recount(Counts::default(), self.counts, None);
                     self.holders.push(holder);
                 }
             }
@@ -56,14 +60,10 @@ impl Mark {
         self.counts
     }
 
-    pub(crate) fn set(&mut self, counts: Counts) {
-        self.set_until(counts, None);
-    }
-
-    /// Sets counts that keep the attempts from timing out until `due`, polled or not.
-    pub(crate) fn set_until(&mut self, counts: Counts, due: Option<Instant>) {
+    /// While the counts are busy, no attempt times out before `due`, polled or not.
+    pub(crate) fn set(&mut self, counts: Counts, due: Option<Instant>) {
         for holder in &self.holders {
-            holder.replace(self.counts, counts, due);
+            holder.recount(self.counts, counts, due);
         }
         self.counts = counts;
     }
@@ -71,13 +71,7 @@ impl Mark {
     /// Call it whenever a wait is pending, with the time by which it will be polled again.
     pub(crate) fn wait_until(&mut self, next_poll: Instant) {
         self.join();
-        self.set_until(Counts { waiting: 1, ..self.counts }, Some(next_poll));
-    }
-
-    /// Whether `frame` counts this as a write that may have taken effect.
-    pub(crate) fn is_write_in(&self, frame: &Frame<'_>) -> bool {
-        let holder = self.holders.iter().find(|holder| frame.has(&holder.ledger));
-        self.counts.under(holder.and_then(|holder| holder.idempotent)).writes > 0
+        self.set(Counts { waiting: 1, ..self.counts }, Some(next_poll));
     }
 
     /// Whether an attempt that holds it has run out of time.
@@ -88,41 +82,59 @@ impl Mark {
 
 impl Drop for Mark {
     fn drop(&mut self) {
-        if self.counts.running + self.counts.in_flight + self.counts.waiting > 0 {
-            self.set(Counts { running: 0, in_flight: 0, waiting: 0, ..self.counts });
+        if self.counts.running > 0 || self.counts.is_busy() {
+            self.set(self.counts.at_rest(), None);
         }
     }
 }
 
 impl Holder {
-    fn replace(&self, old: Counts, new: Counts, due: Option<Instant>) {
-        let is_busy = old.in_flight + old.waiting + new.in_flight + new.waiting > 0;
-        let until = (self.has_timeout && is_busy).then(|| due.unwrap_or_else(Instant::now));
+    fn recount(&self, old: Counts, new: Counts, due: Option<Instant>) {
+        let is_timed = self.has_timeout && (old.is_busy() || new.is_busy());
+        let until = is_timed.then(|| due.unwrap_or_else(Instant::now));
         self.ledger.recount(old.under(self.idempotent), new.under(self.idempotent), until);
     }
 }
 
-fn with_idempotence<'a>(
-    frames: &Frames<'a>,
-) -> impl Iterator<Item = (&'a Frame<'a>, Option<bool>)> {
-    frames.all().scan(None, |said, frame| {
-        *said = frame.plan.idempotent.or(*said);
-        Some((frame, *said))
+/// Refuses a write inside a shared run that was taken over after an earlier runner had written.
+pub(crate) fn admit_write(is_write: bool) -> Result<(), KsefApiError> {
+    const MESSAGE: &str = "the caller that ran this shared work was dropped after a write";
+    frame::with(|frames| {
+        let said = || frames.with_idempotent().last().and_then(|(_, said)| said);
+        let mut runs = frames.all().filter(|frame| frame.plan.kind == Kind::SharedRun);
+        if runs.any(|run| run.ledger().is_sealed()) && said().map_or(is_write, |it| !it) {
+            return Err(
+                KsefApiError::new(ErrorKind::Cancelled, Delivery::HeldBack, MESSAGE).of_write()
+            );
+        }
+        Ok(())
     })
 }
 
-/// Refuses a write inside a shared run that was taken over after an earlier runner had written.
-pub(crate) fn admit_write(is_write: bool) -> Result<(), KsefApiError> {
-    let is_refused = frame::with(|frames| {
-        frames.all().any(|it| it.plan.role == Role::SharedRun && it.ledger().is_sealed())
-            && with_idempotence(&frames)
-                .last()
-                .and_then(|(_, said)| said)
-                .map_or(is_write, |it| !it)
-    });
-    let message =
-        "the caller that ran this shared work was dropped after a write, so none is sent again";
-    let refusal =
-        || KsefApiError::new(ErrorKind::Cancelled, Delivery::HeldBack, message).of_write();
-    if is_refused { Err(refusal()) } else { Ok(()) }
+pin_project! {
+    /// The wait between two attempts or checks.
+    pub(crate) struct Wait {
+        #[pin]
+        sleep: Sleep,
+        mark: Mark,
+    }
+}
+
+impl Wait {
+    pub(crate) fn new(length: Duration) -> Self {
+        Self { sleep: sleep(length), mark: Mark::default() }
+    }
+}
+
+impl Future for Wait {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        let polled = this.sleep.as_mut().poll(cx);
+        if polled.is_pending() {
+            this.mark.wait_until(this.sleep.deadline());
+        }
+        polled
+    }
 }

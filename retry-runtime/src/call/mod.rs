@@ -1,28 +1,32 @@
 //! One retried call: wait, pass the limiter and the breaker, make an attempt, settle it.
 //!
-//! `driver` takes these steps for the attribute, for `with_http_retry` and for each request. While
-//! an attempt is polled, `frame` lets the requests and calls inside it find it, and they write
-//! what they did into its `ledger`.
+//! Settings go down through `frame`, and one report comes up into each `ledger`. A file imports
+//! `frame` and those above it here. Only `frame`, being the thread-local, also names what it shows.
+
+mod ledger;
+
+mod mark;
+
+mod slots;
+mod tries;
+
+mod gates;
 
 mod controls;
+
 mod driver;
-mod fallible;
-pub(crate) mod frame;
-mod gates;
-mod ledger;
-mod mark;
-mod memory;
-mod settle;
 mod shared_run;
-pub(crate) mod slots;
-mod wait;
+
+mod settle;
+
+pub(crate) mod frame;
 
 pub use controls::{Controls, NoControls};
+pub(crate) use driver::run_once;
 pub use driver::{Call, Ending};
-pub use fallible::Fallible;
-pub(crate) use ledger::{Ledger, Spent};
-pub(crate) use mark::{Mark, admit_write};
-pub use memory::Lazy;
-pub use settle::Retry;
+pub(crate) use ledger::Inside;
+pub(crate) use mark::{Mark, Wait, admit_write};
 pub(crate) use shared_run::SharedRun;
-pub(crate) use wait::Wait;
+pub(crate) use slots::inherited_limiters;
+pub use tries::Retry;
+pub(crate) use tries::Tries;

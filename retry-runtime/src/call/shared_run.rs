@@ -2,26 +2,26 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
-use super::frame;
+use super::frame::{self, Frame};
+use super::gates::Gates;
 use super::ledger::Ledger;
 use super::mark::Mark;
-use super::memory::{Lazy, Memory};
 use super::slots;
-use crate::decide::Counts;
-use crate::plan::{Plan, Role};
+use super::tries::Tries;
+use crate::breaker::Breaker;
+use crate::decide::{self, Counts};
+use crate::error::Report;
+use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
-use crate::sync::lock;
 
-static PLAN: Plan = Plan::new(Role::SharedRun, "coalescer", RetryPolicy::ONCE);
+static PLAN: Plan = Plan::new(Kind::SharedRun, "coalescer", RetryPolicy::ONCE);
 
 #[derive(Default)]
 pub(crate) struct SharedRun {
     ledger: Arc<Ledger>,
-    /// The ids of the breakers that have counted the run's failure, so that each counts it once.
-    breakers: Mutex<Vec<usize>>,
     /// A runner is inside a call with `idempotent = false`.
     is_declared_write: AtomicBool,
 }
@@ -29,9 +29,9 @@ pub(crate) struct SharedRun {
 /// A caller that waits for another's run. When it is dropped, with or without the result, its
 /// attempts take over what the run has done so far.
 pub(crate) struct Follower<'a> {
-    run: &'a SharedRun,
+    run: &'a Arc<Ledger>,
     mark: Mark,
-    /// The attempts whose timeouts go by the run's clock.
+    /// The attempts that have a timeout.
     timed: Vec<Arc<Ledger>>,
 }
 
@@ -39,12 +39,14 @@ impl SharedRun {
     pub(crate) fn follow(&self) -> Follower<'_> {
         let timed: Vec<_> = frame::with(|frames| {
             let timed = frames.all().filter(|it| it.plan.policy.attempt_timeout().is_some());
-            timed.map(frame::Frame::ledger).collect()
+            timed.map(Frame::ledger).collect()
         });
-        for attempt in &timed {
-            attempt.follow(&self.ledger);
+        timed.iter().for_each(|attempt| attempt.follow(&self.ledger));
+        Follower {
+            run: &self.ledger,
+            mark: Mark::new(Counts { running: 1, ..Counts::default() }),
+            timed,
         }
-        Follower { run: self, mark: Mark::new(Counts { running: 1, ..Counts::default() }), timed }
     }
 
     /// Runs the work, whose requests the runner's attempts see as their own.
@@ -52,13 +54,13 @@ impl SharedRun {
         if frame::with(|frames| frames.all().any(|it| it.plan.idempotent == Some(false))) {
             self.is_declared_write.store(true, Relaxed);
         }
-        let (mut memory, mut work) = (Lazy::<Memory>::default(), pin!(work()));
-        memory.get_or_insert_default().ledger = Some(self.ledger.clone());
-        poll_fn(|cx| frame::enter(&PLAN, &mut memory, None, || work.as_mut().poll(cx))).await
+        let (mut tries, mut work) =
+            (Some(Tries::sharing(self.ledger.clone()).into()), pin!(work()));
+        poll_fn(|cx| frame::enter(&PLAN, &mut tries, None, || work.as_mut().poll(cx))).await
     }
 
     pub(crate) fn holds_write(&self) -> bool {
-        self.is_declared_write.load(Relaxed) || self.ledger.counts().writes > 0
+        self.is_declared_write.load(Relaxed) || self.ledger.read().counts.writes > 0
     }
 
     /// The runner has stopped. If it has written, whoever takes over must not.
@@ -68,41 +70,28 @@ impl SharedRun {
         }
     }
 
-    /// Tells a caller's attempts what the run has given up on.
-    pub(crate) fn share_ending(&self) {
-        frame::with(|frames| frames.note_gave_up(None, 0, self.ledger.has_given_up()));
-    }
-
-    /// Tells a caller's attempts that the run has failed.
-    pub(crate) fn share_failure(&self) {
+    /// Tells a caller's attempts how the run has ended. Each breaker counts its failure once.
+    pub(crate) fn share(&self, has_failed: bool) {
+        let mut own = Report::default();
         frame::with(|frames| {
-            if self.ledger.has_failed_request() {
-                frames.note_failed_request();
-            }
-            let mut breakers = lock(&self.breakers);
-            let earlier = breakers.len();
-            frames.note_counted(|breaker| {
-                if !breakers.contains(&breaker) {
-                    breakers.push(breaker);
-                }
-                breakers[..earlier].contains(&breaker)
-            });
+            own.add_breakers(
+                frames.all().filter_map(Frame::gates).flat_map(Gates::breakers).map(Breaker::id),
+            );
         });
+        let report = Report { veto: None, ..self.ledger.note(&PLAN, &own) };
+        frame::send_up(if has_failed { report } else { decide::heard_at_the_end(&report) });
     }
 }
 
 impl Follower<'_> {
-    /// Frees this caller's unused slot if the run has had to wait for that limiter.
     pub(crate) fn make_way(&self) {
-        slots::make_way_for(&self.run.ledger);
+        slots::make_way_for(self.run);
     }
 }
 
 impl Drop for Follower<'_> {
     fn drop(&mut self) {
-        self.mark.set(Counts { running: 0, in_flight: 0, waiting: 0, ..self.run.ledger.counts() });
-        for attempt in &self.timed {
-            attempt.unfollow(&self.run.ledger);
-        }
+        self.mark.set(self.run.read().counts.at_rest(), None);
+        self.timed.iter().for_each(|attempt| attempt.unfollow(self.run));
     }
 }

@@ -15,7 +15,7 @@ use super::ledger::Ledger;
 use super::mark::Mark;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::limiter::{Acquire, Counter, Entry, Limiter, Permit, WaitLimit};
-use crate::plan::Role;
+use crate::plan::Kind;
 use crate::sync::{get_mut, lock};
 use crate::telemetry::Name;
 use crate::telemetry::metrics::{self, Stopwatch};
@@ -132,12 +132,13 @@ impl Permits {
 
 /// The limiters of enclosing calls that count a request to this host and port. A KSeF limiter says
 /// which requests it `counts`. Any other is for the host of the attempt's first request.
-pub(crate) fn inherited<'a>(
-    frames: &Frames<'a>,
+pub(crate) fn inherited_limiters<'a>(
+    frames: Frames<'a>,
     (host, port): (&str, Option<u16>),
     counts: impl Fn(Counter) -> bool,
 ) -> impl Iterator<Item = &'a Limiter> {
-    let all = frames.governing().flat_map(|frame| frame.limiters().map(move |it| (frame, it)));
+    let all = frames.governing().filter_map(|frame| Some((frame, frame.gates()?)));
+    let all = all.flat_map(|(frame, gates)| gates.permits.limiters().map(move |it| (frame, it)));
     let is_needed = move |(frame, limiter): &(&Frame<'_>, &Limiter)| {
         limiter.counter().map_or_else(|| frame.ledger().is_first_host(host, port), &counts)
     };
@@ -160,7 +161,7 @@ fn take_over(wanted: &Limiter) -> Option<Permit> {
 /// Tells the shared runs around a waiter which limiter holds them back.
 fn announce_wait_for(limiter: &Limiter) {
     frame::with(|frames| {
-        for run in frames.all().filter(|frame| frame.plan.role == Role::SharedRun) {
+        for run in frames.all().filter(|frame| frame.plan.kind == Kind::SharedRun) {
             run.ledger().note_queueing(limiter);
         }
     });

@@ -6,17 +6,13 @@ fn status(code: u16) -> Failure {
 }
 
 fn call(max_attempts: u32) -> Plan {
-    Plan::new(
-        Role::Function,
-        "",
-        RetryPolicy::builder().max_attempts(max_attempts).build().unwrap(),
-    )
+    Plan::new(Kind::Call, "", RetryPolicy::builder().max_attempts(max_attempts).build().unwrap())
 }
 
 #[test]
 fn who_retries_a_request() {
     use Retrier::{Call, Nobody, Request};
-    let (once, thrice, check) = (call(1), call(3), Plan::new(Role::Check, "", RetryPolicy::ONCE));
+    let (once, thrice, check) = (call(1), call(3), Plan::new(Kind::Check, "", RetryPolicy::ONCE));
     let fresh = |plan| Enclosing { plan, holds_this_write: false, has_progress: false };
     let busy = |plan| Enclosing { has_progress: true, ..fresh(plan) };
     let wrote = |plan| Enclosing { holds_this_write: true, ..busy(plan) };

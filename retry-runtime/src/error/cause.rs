@@ -5,16 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, iter};
 
-use super::{Delivery, ErrorKind};
+use super::{Delivery, ErrorKind, Report};
+use crate::sync::lock;
 
-/// Clones are handles on the same error. A call has only `&E`, and writes its count of attempts
-/// and its flags through such a handle.
+/// Clones are handles on the same error. A call has only `&E`, and writes its count of attempts,
+/// its flags and its report through such a handle.
 #[derive(Clone)]
 pub(crate) struct Cause(Arc<Inner>);
 
@@ -22,6 +23,7 @@ struct Inner {
     facts: Facts,
     attempts: AtomicU32,
     flags: AtomicU8,
+    report: Mutex<Report>,
 }
 
 /// What was known when the error was made.
@@ -54,19 +56,18 @@ pub(crate) enum Flag {
     MaybeProcessed = 1,
     /// The error comes from a write that may have taken effect, and no call has vouched for it.
     FromWrite = 2,
-    /// A call retried it and gave up.
-    GivenUp = 4,
-    /// The error is a 429 that has already blocked a limiter, or must not block one.
-    HasBlocked = 8,
-    /// The error is a copy of a failure that breakers have already seen, so none counts it again.
-    IsCounted = 16,
 }
 
 impl Cause {
     pub(super) fn new(facts: Facts) -> Self {
         let flags =
             if facts.delivery == Delivery::Unknown { Flag::MaybeProcessed as u8 } else { 0 };
-        Self(Arc::new(Inner { facts, attempts: 1.into(), flags: flags.into() }))
+        Self(Arc::new(Inner {
+            facts,
+            attempts: 1.into(),
+            flags: flags.into(),
+            report: Mutex::default(),
+        }))
     }
 
     pub(crate) fn facts(&self) -> &Facts {
@@ -83,6 +84,14 @@ impl Cause {
 
     pub(crate) fn set_attempts(&self, attempts: u32) {
         self.0.attempts.store(attempts, Relaxed);
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        lock(&self.0.report).clone()
+    }
+
+    pub(crate) fn set_report(&self, report: Report) {
+        *lock(&self.0.report) = report;
     }
 
     pub(crate) fn has(&self, flag: Flag) -> bool {
@@ -109,6 +118,7 @@ impl Clone for Inner {
             facts: self.facts.clone(),
             attempts: self.attempts.load(Relaxed).into(),
             flags: self.flags.load(Relaxed).into(),
+            report: lock(&self.report).clone().into(),
         }
     }
 }

@@ -137,18 +137,6 @@ impl Failure {
         self
     }
 
-    /// Whether the `KsefApiError` inside has this flag.
-    pub(crate) fn has(&self, flag: Flag) -> bool {
-        self.origin.as_ref().is_some_and(|origin| origin.has(flag))
-    }
-
-    /// Raises a flag on the `KsefApiError` inside, if there is one.
-    pub(crate) fn raise(&self, flag: Flag) {
-        if let Some(origin) = &self.origin {
-            origin.raise(flag);
-        }
-    }
-
     /// An error that says as much of this failure as the library knows, if it knows anything.
     pub(crate) fn to_error(&self) -> Option<KsefApiError> {
         if let Some(origin) = &self.origin {

@@ -6,6 +6,7 @@ mod display;
 mod failure;
 pub(crate) mod hidden_write;
 mod kind;
+mod report;
 #[cfg(feature = "http")]
 mod response;
 
@@ -18,6 +19,7 @@ pub(crate) use cause::{Cause, Facts, Flag, Verdict, chain};
 pub(crate) use delivery::Delivery;
 pub use failure::{Classify, Failure};
 pub use kind::ErrorKind;
+pub(crate) use report::{Report, Veto};
 #[cfg(feature = "http")]
 pub use response::KsefResponse;
 

@@ -11,10 +11,11 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use crate::breaker::Breaker;
-use crate::call::{Call, Controls, Lazy, Retry};
+use crate::call::{Call, Controls, Retry};
 use crate::error::{Failure, KsefApiError};
+use crate::lazy::Lazy;
 use crate::limiter::Limiter;
-use crate::plan::{Plan, Role};
+use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
 use hooks::{
@@ -55,7 +56,7 @@ where
         on_retry: Unset,
         into_error: Unset,
         operation: Operation(operation, |operation| operation()),
-        call: Call::new(Plan::new(Role::Function, "with_http_retry", policy), controls),
+        call: Call::new(Plan::new(Kind::Call, "with_http_retry", policy), controls),
     }
 }
 

@@ -79,10 +79,6 @@ impl RetryPolicy {
         self.deadline_ms | self.attempt_timeout_ms != 0
     }
 
-    pub(crate) const fn with_deadline_of(self, other: Self) -> Self {
-        Self { deadline_ms: other.deadline_ms, ..self }
-    }
-
     /// The same, but a `Retry-After` is waited out in full.
     #[expect(clippy::cast_possible_truncation, reason = "a day in milliseconds fits")]
     pub(crate) const fn uncapped(self) -> Self {

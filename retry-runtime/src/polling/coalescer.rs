@@ -81,14 +81,14 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
             {
                 // Shared before the followers get the result, so that a breaker that they have in
                 // common counts the failure through the runner.
-                let output = output.inspect_err(|_| run.share_failure());
+                run.share(output.is_err());
                 let output = result.get_or_init(|| output);
                 baton.finish();
                 return output.clone();
             }
             if let Some(output) = result.get() {
-                run.share_ending();
-                return output.clone().inspect_err(|_| run.share_failure());
+                run.share(output.is_err());
+                return output.clone();
             }
         }
     }

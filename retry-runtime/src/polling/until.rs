@@ -1,11 +1,12 @@
 use tokio::time::Instant;
 
 use super::{PollPolicy, check};
-use crate::call::Wait;
+use crate::call::{Inside, Wait, frame};
 use crate::decide;
 use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError};
+use crate::outcome::Outcome;
 use crate::progress::Progress;
-use crate::telemetry::{Outcome, events};
+use crate::telemetry::events;
 
 /// Repeats a status check, at a growing interval, until it gives [`Progress::Done`].
 ///
@@ -40,21 +41,20 @@ where
     let last_failure = loop {
         checks = checks.saturating_add(1);
         let failure = {
-            let (ending, effects) = check::run(deadline, check(), |ending, effects| match ending {
-                Ok(Ok(progress)) => matches!(progress, Progress::Done(_)),
-                Ok(Err(error)) => !decide::rides_out(&error.classify(), effects),
-                Err(_) => false,
-            })
-            .await;
-            maybe_processed |= effects.maybe_processed;
+            let (ending, Inside { counts, report }) = check::run(deadline, check()).await;
+            maybe_processed |= counts.maybe_processed > 0;
             match ending {
                 Err(_) => break Some(Failure::of(ErrorKind::Timeout, Delivery::Unknown)),
-                Ok(Ok(Progress::Done(value))) => return Ok(value),
+                Ok(Ok(Progress::Done(value))) => {
+                    frame::send_up(decide::heard_at_the_end(&report));
+                    return Ok(value);
+                }
                 Ok(Ok(Progress::Pending)) => None,
                 Ok(Err(error)) => {
                     let failure = error.classify();
                     maybe_processed |= failure.delivery == Delivery::Unknown;
-                    if !decide::rides_out(&failure, effects) {
+                    if !decide::rides_out(&failure, &counts) {
+                        frame::send_up(report.one_further_out());
                         write_history(&failure, checks, maybe_processed);
                         return Err(error);
                     }
@@ -86,8 +86,8 @@ fn write_history(failure: &Failure, checks: u32, maybe_processed: bool) {
     if let Some(origin) = failure.origin.as_ref().filter(|_| checks > 1) {
         origin.set_attempts(checks);
     }
-    if maybe_processed {
-        failure.raise(Flag::MaybeProcessed);
+    if let Some(origin) = failure.origin.as_ref().filter(|_| maybe_processed) {
+        origin.raise(Flag::MaybeProcessed);
     }
 }
 

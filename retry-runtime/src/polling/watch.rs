@@ -119,9 +119,8 @@ async fn run<F, Fut, T, E>(
         let mut reading = publisher.borrow().clone();
         let was_degraded = reading.is_degraded();
         let mut retry_after = None;
-        let polled = unless_it_panics(async {
-            check::run(policy.deadline_from_now(), fetch(), |_, _| false).await
-        });
+        let polled =
+            unless_it_panics(async { check::run(policy.deadline_from_now(), fetch()).await });
         let polled = polled.await.map(|(ending, _)| ending);
         let has_panicked = polled.is_none();
         let polled = polled.unwrap_or_else(|| {

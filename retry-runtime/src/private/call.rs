@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use crate::call::{Call, Controls, Ending, Fallible, NoControls};
+use crate::call::{Call, Controls, Ending, NoControls};
+use crate::fallible::Fallible;
 use crate::plan::Plan;
 use crate::{Breaker, Classify, Failure, KsefApiError, Limiter, Retry, RetryPolicy};
 
@@ -161,7 +162,7 @@ impl Future for Waiting<'_> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.poll_admission(cx).map(drop)
+        self.0.poll_wait(cx)
     }
 }
 

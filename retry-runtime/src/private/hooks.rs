@@ -10,8 +10,8 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 
 use crate::Retry;
-use crate::call::Fallible;
 use crate::error::{Failure, KsefApiError};
+use crate::fallible::Fallible;
 use crate::function::hooks::{Classifier, Classifying, Converter, Converting, Observer, Observing};
 
 pin_project! {

@@ -7,9 +7,9 @@ use std::error::Error;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use crate::call::Fallible;
 use crate::clients;
 use crate::error::{Classify, Failure, KsefApiError};
+use crate::fallible::Fallible;
 
 pub struct ByTrait<'a, E: ?Sized, Next>(&'a E, Next);
 pub struct ByChain<'a, E>(&'a E);

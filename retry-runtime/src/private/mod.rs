@@ -16,8 +16,8 @@ pub use known::{classified, conversion, inform, known, sources, with_transience}
 pub use probe::{Fallback, probe, probe_carried, probe_handle, probe_inside, returned};
 pub use ways::{changed, moved, read, still_into, still_into_and_debug, used};
 
-pub use crate::call::Fallible;
 pub use crate::clients::recognise;
+pub use crate::fallible::Fallible;
 pub use crate::plan::Plan;
 pub use crate::policy::Setting;
 pub use crate::{Classify, Failure, RetryPolicy};

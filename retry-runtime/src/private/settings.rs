@@ -5,7 +5,7 @@
 use std::any::type_name;
 use std::borrow::Cow;
 
-use crate::plan::{Plan, Role};
+use crate::plan::{Kind, Plan};
 use crate::policy::{PolicyError, RetryPolicy, RetryPolicyBuilder, Setting};
 use crate::telemetry::Name;
 
@@ -73,7 +73,7 @@ impl Settings {
             idempotent,
             starts_over,
             resumes,
-            role: Role::Function,
+            kind: Kind::Call,
         }
     }
 }

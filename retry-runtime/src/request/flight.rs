@@ -1,88 +1,103 @@
-//! Runs a request as a `Call` of its own, and reports what it does to the enclosing calls.
+//! One request among the attempts around it: admitted, marked, charged, and repeated or reported.
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::target::{Safety, Target};
 use crate::alarm::Alarm;
-use crate::breaker::Breaker;
 use crate::call::frame::{self, Frame, Frames};
-use crate::call::{Call, Controls, Ending, Ledger, Mark, Retry, Spent, admit_write};
-use crate::decide::{self, Counts, Enclosing, Resend, Retrier};
-use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError};
+use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write};
+use crate::decide::{self, Counts, Enclosing, Resend, Retrier, Situation};
+use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report, Veto};
 use crate::ksef::route::Route;
-use crate::plan::{Plan, Role};
+use crate::lazy::Lazy;
+use crate::outcome::Outcome;
+use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
-use crate::telemetry::{Name, Outcome};
+use crate::telemetry::metrics::{self, Stopwatch};
+use crate::telemetry::{self, Name};
 
-pub(super) struct Flight {
-    call: Call<Plan, Controls>,
+static BARRIER: Plan = Plan::new(Kind::Barrier, "", RetryPolicy::ONCE);
+
+pub(super) struct Flight<'a> {
+    pub(super) name: Name,
+    /// The adapter's plan, if no call encloses the request. It is then a call in itself.
+    own_plan: Option<&'a Plan>,
+    started: Stopwatch,
+    controls: Controls,
+    tries: Lazy<Tries>,
     mark: Mark,
     safety: Safety,
-    is_redeem: bool,
-    is_always_in_place: bool,
+    resend: Resend,
+    /// How many attempts further out the call is under whose timing it has been retried in place.
+    lender: Option<usize>,
     /// The request has a breaker that no enclosing call has.
     has_own_breaker: bool,
-    /// The attempt under whose timing it has been retried in place.
-    retried_in: Option<(Arc<Ledger>, usize)>,
 }
 
-impl Flight {
+impl<'a> Flight<'a> {
     pub(super) fn new(
-        plan: Plan,
+        name: Name,
+        own_plan: Option<&'a Plan>,
         controls: Controls,
         target: &Target,
-        is_always_in_place: bool,
+        stays_in_place: bool,
     ) -> Self {
-        let running = (!target.is_anonymous()).into();
+        let is_redeem = target.route.is_some_and(Route::is_redeem);
         let has_own_breaker = controls.breakers().any(|own| {
-            let is_own = |breaker: &Breaker| breaker.id() == own.id();
-            frame::with(|frames| !frames.all().flat_map(Frame::breakers).any(is_own))
+            frame::with(|frames| {
+                !frames
+                    .all()
+                    .filter_map(Frame::gates)
+                    .flat_map(|it| it.breakers())
+                    .any(|it| it.id() == own.id())
+            })
         });
         Self {
-            has_own_breaker,
-            call: Call::new(plan, controls),
-            mark: Mark::new(Counts { running, ..Counts::default() }),
+            name,
+            own_plan,
+            started: if own_plan.is_some() { Stopwatch::start() } else { Stopwatch::UNSTARTED },
+            controls,
+            tries: Lazy::default(),
+            mark: Mark::new(Counts {
+                running: (!target.is_anonymous()).into(),
+                ..Counts::default()
+            }),
             safety: target.safety,
-            is_redeem: target.route.is_some_and(Route::is_redeem),
-            is_always_in_place,
-            retried_in: None,
+            resend: Resend { has_copy: false, is_redeem, stays_in_place },
+            lender: None,
+            has_own_breaker,
         }
     }
 
-    pub(super) fn name(&self) -> Name {
-        self.call.plan.name
-    }
-
     /// Waits out the backoff, and takes a slot.
-    pub(super) async fn admit(&mut self) -> Ending<()> {
+    pub(super) fn admit(&mut self) -> impl Future<Output = Ending<()>> {
         poll_fn(|cx| {
             admit_write(self.safety == Safety::Write)?;
-            self.call.poll_admission(cx)
+            ready!(self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx)));
+            self.controls.poll_enter(self.name, cx)
         })
-        .await
     }
 
     /// Gives the slots back and waits for `other`, a token fetch that may need them. The deadline
-    /// applies during the wait, but attempt timeouts are paused.
+    /// applies during the wait, but no attempt times out.
     pub(super) async fn step_aside<T>(&mut self, other: impl Future<Output = T>) -> Ending<T> {
         const TICK: Duration = Duration::from_secs(60);
-        self.call.controls.turn_back();
-        let (mut other, mut pause, mut alarm) = (pin!(other), Mark::default(), Alarm::default());
+        self.controls.turn_back();
+        let (mut other, mut wait, mut alarm) = (pin!(other), Mark::default(), Alarm::default());
         poll_fn(|cx| {
             if let Poll::Ready(output) = other.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));
             }
-            // A pause has to be renewed, to show that the waiter is still being polled.
+            // A wait has to be renewed, to show that the waiter is still being polled.
             let tick = Instant::now() + TICK;
             _ = alarm.poll_urgent(tick, cx);
-            pause.wait_until(tick);
-            self.call.poll_cutoff(cx).map(Err)
+            wait.wait_until(tick);
+            self.controls.poll_cutoff(None, None, cx).map(Err)
         })
         .await
     }
@@ -94,8 +109,8 @@ impl Flight {
     ) -> impl Future<Output = Ending<T>> {
         poll_fn(move |cx| {
             self.mark.join();
-            match self.call.poll_body(|| step(cx)) {
-                Poll::Pending => self.call.poll_cutoff(cx).map(Err),
+            match frame::enter(&BARRIER, &mut self.tries, Some(&self.controls), || step(cx)) {
+                Poll::Pending => self.controls.poll_cutoff(None, None, cx).map(Err),
                 ready @ Poll::Ready(_) => ready,
             }
         })
@@ -104,32 +119,28 @@ impl Flight {
     /// Marks the request as sent before it goes out, so that the mark stands if the future is
     /// dropped. Gives the earlier counts, to pass to `mark_answered` and `mark_ended`.
     pub(super) fn mark_sent(&mut self, due: Option<Instant>) -> Counts {
-        let mut before = self.mark.counts();
-        before.sends += 1;
-        let doubt = Counts::in_doubt(self.safety == Safety::Write);
+        let before = Counts { sends: self.mark.counts().sends + 1, ..self.mark.counts() };
+        let (doubt, Counts { running, sends, .. }) =
+            (Counts::in_doubt(self.safety == Safety::Write), before);
         self.mark.join();
-        self.mark.set_until(
-            Counts { running: before.running, in_flight: 1, sends: before.sends, ..doubt },
-            due,
-        );
+        self.mark.set(Counts { running, sends, in_flight: 1, ..doubt }, due);
         before
     }
 
     /// Takes the mark back as soon as the status shows a refusal, however slow its body is.
     pub(super) fn mark_answered(&mut self, before: Counts, delivery: Delivery) {
         if delivery.had_no_effect() {
-            self.mark.set(Counts { in_flight: 1, ..before });
+            self.mark.set(Counts { in_flight: 1, ..before }, None);
         }
     }
 
-    /// Records how a sending ended, and says whether a write may have taken effect.
+    /// Marks how a sending ended, and says whether a write may have taken effect.
     pub(super) fn mark_ended(
         &mut self,
-        before: Counts,
+        mut counts: Counts,
         delivery: Delivery,
         has_worked: bool,
     ) -> bool {
-        let mut counts = before;
         if !delivery.had_no_effect() {
             counts.reached = 1;
             counts.writes = (self.safety == Safety::Write).into();
@@ -139,178 +150,155 @@ impl Flight {
         if has_worked {
             (counts.worked, counts.running) = (counts.running, 0);
         }
-        self.mark.set(counts);
+        self.mark.set(counts, None);
         counts.writes > 0
     }
 
-    pub(super) fn succeeded(&mut self) {
-        self.call.settling().succeeded();
+    /// Ends a sending that shows the service to be up: a success, or a 401 that renews the token.
+    pub(super) fn leave(&mut self, has_worked: bool) {
+        self.controls.leave(|_| Some(false));
+        if has_worked && self.own_plan.is_some() {
+            let attempts = self.tries.as_deref().map_or(0, Tries::failed).saturating_add(1);
+            metrics::succeeded(self.name, attempts, self.started);
+        }
     }
 
-    /// Ends a sending without counting it as an attempt, as after a 401 that renews the token.
-    pub(super) fn start_over(&mut self) {
-        self.call.controls.leave(Some(false));
-    }
-
-    /// Gives the retry that follows a failure, if one does.
-    pub(super) fn retry_or_end(
+    /// Gives the retry in place that follows a failure, or else reports the failure.
+    pub(super) fn retry_or_report(
         &mut self,
         error: &KsefApiError,
-        can_go_again: bool,
+        has_copy: bool,
     ) -> Option<Retry> {
         if self.mark.counts().maybe_processed > 0 {
             error.inner().raise(Flag::MaybeProcessed);
         }
-        let failure = error.classify();
-        let stays_in_place = self.retried_in.is_some() || self.is_always_in_place;
-        let resend = Resend { has_copy: can_go_again, is_redeem: self.is_redeem, stays_in_place };
-        if self.call.plan.role == Role::LoneRequest {
-            return self.retry(&failure, resend.is_possible()).ok();
+        self.resend.has_copy = has_copy;
+        frame::with(|frames| self.judge(frames, &error.classify()))
+    }
+
+    fn judge(&mut self, frames: Frames<'_>, failure: &Failure) -> Option<Retry> {
+        let mut inside = self.tries.get_or_insert_default().close(failure);
+        let retrier = self.retrier(frames, failure);
+        if let Retrier::Request(depth) = retrier {
+            (self.lender, self.resend.stays_in_place) = (Some(depth), true);
+            for gates in frames.governing().take(depth + 1).filter_map(Frame::gates) {
+                gates.breakers().for_each(|it| self.controls.gates_mut().add_breaker_late(it));
+            }
         }
-        frame::with(|frames| match self.retrier(&frames, &failure, resend) {
-            Retrier::Request(depth) => {
-                self.take_on_timing(&frames, depth, &failure);
-                let retry = self.retry(&failure, can_go_again);
-                retry.inspect_err(|&outcome| self.forbid_rerun(&frames, &failure, outcome)).ok()
-            }
-            Retrier::Call(depth) => {
-                self.leave_to_call(&frames, frames.governing().nth(depth)?, depth, &failure);
-                None
-            }
-            Retrier::Nobody => {
-                // The policy only decides how long a 429 without `Retry-After` blocks the limiter.
-                self.call.plan.policy =
-                    frames.innermost_call().map_or(RetryPolicy::ONCE, |it| it.plan.policy);
-                if self.retry(&failure, false) != Err(Outcome::Permanent) {
-                    self.forbid_rerun(&frames, &failure, Outcome::Exhausted);
+        let depth = if let Retrier::Call(depth) = retrier { Some(depth) } else { self.lender };
+        let call = depth.map_or(frames.innermost_call(), |depth| frames.governing().nth(depth));
+        let plan = self.own_plan.or(call.map(|call| call.plan)).unwrap_or(&BARRIER);
+        let attempts = match (&retrier, call) {
+            (Retrier::Call(_), Some(call)) => call.read(Tries::failed).saturating_add(1),
+            _ => self.tries.get_or_insert_default().failed(),
+        };
+        let limiters = call.and_then(Frame::gates).into_iter().flat_map(|it| it.permits.limiters());
+        let is_paced = self.controls.limiters().chain(limiters).next().is_some();
+        let wait = decide::wait(&plan.policy, is_paced, attempts, failure, rand::random());
+        let obstacles = self.controls.charge(failure, wait, &mut inside);
+
+        // A call retries a write only if it has vouched for it.
+        if matches!(retrier, Retrier::Request(_) | Retrier::Call(_)) {
+            failure.origin.iter().for_each(|origin| origin.lower(Flag::FromWrite));
+        } else {
+            inside.counts.writes += u32::from(failure.from_write);
+        }
+        let bar = decide::bar_to_rerun(&BARRIER, &inside.counts, &inside.report);
+        let situation = Situation { attempts, wait, bar, obstacles };
+        let decision = decide::after_sending(&retrier, self.resend, plan, failure, &situation);
+        if decision.is_ok() || self.own_plan.is_some() {
+            metrics::attempt_ended(self.name, failure);
+        }
+        let Err(outcome) = decision else {
+            let (retry, tries) =
+                (Retry { attempt: attempts, delay: wait }, self.tries.get_or_insert_default());
+            tries.stamp(failure, &inside.report);
+            tries.wait(self.name, failure, retry, true);
+            return Some(retry);
+        };
+        let is_worth_a_retry = decide::is_worth_a_retry(plan, failure);
+        self.report(failure, inside.report.portable(), is_worth_a_retry, outcome, depth);
+        None
+    }
+
+    fn retrier(&self, frames: Frames<'_>, failure: &Failure) -> Retrier {
+        if self.own_plan.is_some() {
+            return Retrier::Adapter;
+        }
+        let own = self.mark.counts();
+        let attempts =
+            frames.with_idempotent().zip(frames.governing()).map(|((frame, said), _)| {
+                let Inside { counts, report } = frame.ledger().read();
+                let has_progress = counts.show_progress(own.running)
+                    || decide::veto(frame.plan, &report).is_some();
+                Enclosing {
+                    plan: frame.plan,
+                    holds_this_write: own.under(said).writes > 0,
+                    has_progress,
                 }
-                None
-            }
-        })
+            });
+        decide::retrier(failure, self.resend, attempts)
     }
 
     /// The error with which the request ends when it is not let in.
     pub(super) fn end_unadmitted(&mut self, refusal: KsefApiError) -> KsefApiError {
-        let outcome = decide::outcome_of(&refusal.classify());
-        let is_first = self.call.attempts() == 0;
-        let error = self.call.settling().end_unadmitted(refusal);
+        self.controls.turn_back();
+        let tries = self.tries.get_or_insert_default();
+        let (has_failed, (error, outcome)) = (tries.failed() > 0, tries.error_for(refusal));
+        let (failure, mut report) = (error.classify(), error.inner().report());
+        self.controls.sign(&failure, &mut report);
+        self.report(&failure, report, has_failed, Some(outcome), self.lender);
         frame::with(|frames| {
-            if !is_first {
-                self.forbid_rerun(&frames, &error.classify(), outcome);
-                return error;
-            }
             // If the call is running its body again for this request, it has a real error to give.
-            let call = frames.innermost_call().filter(|call| call.ledger().counts().sends == 0);
-            let Some(last) = call.and_then(Frame::last_error) else {
-                return error;
-            };
-            let depth = frames.all().take_while(|it| !it.plan.role.is_call()).count();
-            frames.note_gave_up(Some(outcome), depth + 1, true);
-            for flag in [Flag::GivenUp, Flag::HasBlocked, Flag::IsCounted] {
-                last.inner().raise(flag);
-            }
-            last
+            let mut calls =
+                frames.governing().enumerate().filter(|(_, it)| it.plan.kind == Kind::Call);
+            let (depth, call) =
+                calls.next().filter(|(_, it)| it.ledger().read().counts.sends == 0)?;
+            let last = call.read(Tries::last_error).filter(|_| !has_failed)?;
+            let report = Report { has_given_up: true, ..Report::of_a_copy() };
+            last.inner().set_report(report);
+            frame::send_up(Report {
+                has_given_up: true,
+                veto: Some(Veto { outcome, depth }),
+                ..Report::default()
+            });
+            Some(last)
         })
+        .unwrap_or(error)
     }
 
-    fn retrier(&self, frames: &Frames<'_>, failure: &Failure, resend: Resend) -> Retrier {
-        let attempts = frames.governing().map(|frame| Enclosing {
-            plan: frame.plan,
-            holds_this_write: self.mark.is_write_in(frame),
-            has_progress: frame.ledger().shows_progress(frame.plan, self.mark.counts().running),
-        });
-        decide::retrier(failure, resend, attempts)
-    }
-
-    /// Takes on the timing of the call at `depth`, and the breakers up to there.
-    fn take_on_timing(&mut self, frames: &Frames<'_>, depth: usize, failure: &Failure) {
-        for frame in frames.governing().take(depth + 1) {
-            for breaker in frame.breakers() {
-                self.call.controls.gates_mut().add_breaker_late(breaker);
-            }
-        }
-        if let Some(call) = frames.governing().nth(depth) {
-            self.borrow_plan(call, failure);
-            self.retried_in = Some((call.ledger(), depth));
-        }
-    }
-
-    fn borrow_plan(&mut self, call: &Frame<'_>, failure: &Failure) {
-        let is_paced = call.limiters().next().is_some();
-        self.call.plan = Plan {
-            role: Role::Request,
-            starts_over: false,
-            resumes: true,
-            name: self.call.plan.name,
-            policy: if is_paced { call.plan.policy.uncapped() } else { call.plan.policy },
-            // A write gets here only if that call would retry it, which means it has vouched for
-            // it.
-            idempotent: failure.from_write.then_some(true),
-            ..call.plan.clone()
-        };
-    }
-
-    /// Leaves the failure to the loop of `call`.
-    fn leave_to_call(
+    /// Ends the request. With an `outcome`, the call at `depth` must not run its body again for it.
+    fn report(
         &mut self,
-        frames: &Frames<'_>,
-        call: &Frame<'_>,
-        depth: usize,
         failure: &Failure,
+        mut report: Report,
+        is_worth_a_retry: bool,
+        outcome: Option<Outcome>,
+        depth: Option<usize>,
     ) {
-        self.borrow_plan(call, failure);
-        // The body has gone on after whatever an inner call gave up on.
-        call.ledger().note_spent(None);
-        if let Some(outcome) = self.call.settling().leave_to_call(failure, call.earlier_attempts())
-        {
-            frames.note_gave_up(Some(outcome), depth + 1, outcome != Outcome::Deadline);
+        let tries = self.tries.get_or_insert_default();
+        let attempts = tries.failed();
+        if is_worth_a_retry {
+            report.is_of_request = self.own_plan.is_none() && !self.resend.is_redeem;
+            report.retried = (attempts > 1).then_some((failure.status, attempts));
+            report.has_given_up |= outcome.is_some_and(|it| decide::gives_up(attempts, it));
+            report.veto = outcome.zip(depth).map(|(outcome, depth)| Veto { outcome, depth });
+            // Its 429 must not block the limiter of a call that does not count this request.
+            report.has_blocked |= self.lender.is_some();
         }
-        if !self.is_redeem {
-            self.tell_body_gets_failure(frames);
+        self.mark.set(self.mark.counts().at_rest(), None);
+        tries.finish(failure, report);
+        if let (Some(_), Some(outcome)) = (self.own_plan, outcome) {
+            telemetry::call_failed(self.name, attempts, outcome, failure, self.started);
         }
-    }
-
-    fn tell_body_gets_failure(&mut self, frames: &Frames<'_>) {
-        self.mark.set(Counts { running: 0, ..self.mark.counts() });
-        frames.note_failed_request();
-    }
-
-    fn retry(&mut self, failure: &Failure, can_go_again: bool) -> Result<Retry, Outcome> {
-        let mut settling = self.call.settling();
-        let outcome = match settling.judge(failure) {
-            Ok(retry) if can_go_again => {
-                settling.wait(failure, retry);
-                return Ok(retry);
-            }
-            Ok(_) => Outcome::Exhausted,
-            Err(outcome) => outcome,
-        };
-        settling.end(failure, outcome);
-        Err(outcome)
-    }
-
-    /// Keeps the call that lent its timing from running its body again for this failure.
-    fn forbid_rerun(&mut self, frames: &Frames<'_>, failure: &Failure, outcome: Outcome) {
-        if let Some((attempt, depth)) = &self.retried_in {
-            let attempts = self.call.attempts();
-            let spent = (attempts > 1).then_some(Spent { attempts, status: failure.status });
-            attempt.note_spent(spent);
-            let has_given_up = decide::is_given_up(&self.call.plan, failure, attempts, outcome);
-            frames.note_gave_up(Some(outcome), depth + 1, has_given_up);
-            // The request has blocked its own limiters. Keep its 429 from blocking an enclosing
-            // call's limiter, which does not count this request.
-            failure.raise(Flag::HasBlocked);
-            frames.note_blocked();
-        }
-        self.tell_body_gets_failure(frames);
     }
 }
 
-impl Drop for Flight {
+impl Drop for Flight<'_> {
     /// A hang that an enclosing call has cut off must count against the adapter's breaker too.
     fn drop(&mut self) {
         if self.has_own_breaker && self.mark.counts().in_flight > 0 && self.mark.is_timed_out() {
-            self.call.controls.leave(Some(true));
+            self.controls.leave(|_| Some(true));
         }
     }
 }

@@ -14,7 +14,8 @@ pub(crate) const LONGEST_BODY: usize = 256 << 20;
 pub(crate) struct Options<'a> {
     pub(crate) reading: ReadMode,
     /// The adapter's plan, used when no call encloses the request. `None` for `send_ksef()`.
-    pub(crate) plan: Option<Plan>,
+    pub(crate) plan: Option<&'a Plan>,
+    pub(crate) name: &'static str,
     /// Holds the adapter's limiters and breaker.
     pub(crate) controls: Controls,
     pub(crate) tokens: Option<&'a dyn Tokens>,
@@ -59,6 +60,13 @@ pub(crate) struct Bearer {
 
 impl Options<'_> {
     pub(crate) fn new(reading: ReadMode) -> Self {
-        Self { reading, plan: None, controls: Controls::default(), tokens: None, hooks: None }
+        Self {
+            reading,
+            plan: None,
+            name: "send_ksef",
+            controls: Controls::default(),
+            tokens: None,
+            hooks: None,
+        }
     }
 }

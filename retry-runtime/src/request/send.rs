@@ -13,10 +13,9 @@ use super::secrets::Secrets;
 use super::target::{self, Safety, Target};
 use super::timer::Timer;
 use super::transport::{Redirects, Sent, Transport};
-use crate::call::{frame, slots};
+use crate::call::{frame, inherited_limiters};
 use crate::decide;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
-use crate::plan::{Plan, Role};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
 
@@ -51,7 +50,7 @@ pub(crate) async fn send<T: Transport>(
                         && sender.reject(token.as_ref());
                 match spare {
                     Some(spare) if has_renewed => {
-                        sender.flight.start_over();
+                        sender.flight.leave(false);
                         request = spare;
                         continue;
                     }
@@ -63,7 +62,7 @@ pub(crate) async fn send<T: Transport>(
             failed.behind = None;
         }
         let (Some(retry), Some(spare)) =
-            (sender.flight.retry_or_end(&failed.error, spare.is_some()), spare)
+            (sender.flight.retry_or_report(&failed.error, spare.is_some()), spare)
         else {
             return Err(failed);
         };
@@ -75,7 +74,7 @@ pub(crate) async fn send<T: Transport>(
 }
 
 struct Sender<'a> {
-    flight: Flight,
+    flight: Flight<'a>,
     timer: Timer,
     target: Target,
     reading: ReadMode,
@@ -87,36 +86,29 @@ struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     fn new<T: Transport>(request: &T::Request, target: Target, options: Options<'a>) -> Self {
-        let Options { reading, plan, mut controls, tokens, hooks } = options;
-        let (has_adapter, is_always_in_place) = (plan.is_some(), reading == ReadMode::Ahead);
-        let (call, inherited) = frame::with(|frames| {
+        let Options { reading, plan, name, mut controls, tokens, hooks } = options;
+        let own = plan.map_or(RetryPolicy::ONCE, |plan| plan.policy);
+        let (call, timeout, is_deadline_set) = frame::with(|frames| {
             let head = T::head(request);
-            let (host, counts) =
-                ((head.address.host, head.address.port), |it| target::is_counted_by(it, &head));
-            for limiter in slots::inherited(&frames, host, counts) {
-                controls.gates_mut().add_limiter(limiter.clone());
+            let host = (head.address.host, head.address.port);
+            for limiter in inherited_limiters(frames, host, |it| target::is_counted_by(it, &head)) {
+                controls.gates_mut().permits.add(limiter.clone());
             }
-            let call = frames.innermost_call().map(|call| call.plan.name);
-            (call, frames.governing().filter_map(|it| it.plan.policy.attempt_timeout()).min())
+            let timeouts = frames.governing().filter_map(|it| it.plan.policy.attempt_timeout());
+            let mut calls = frames.governing().zip(frames.bounding());
+            let is_deadline_set = calls.any(|(it, _)| it.plan.policy.deadline().is_some());
+            (frames.innermost_call().map(|call| call.plan.name), timeouts.min(), is_deadline_set)
         });
-        let own = plan.as_ref().map_or(RetryPolicy::ONCE, |plan| plan.policy);
-        let timer = Timer::new(inherited.or(own.attempt_timeout()), has_adapter, &target);
-        let policy = RetryPolicy::ONCE.with_deadline_of(if frame::is_deadline_set() {
-            RetryPolicy::ONCE
-        } else {
-            own
-        });
-        let plan = plan.filter(|_| call.is_none()).unwrap_or_else(|| Plan {
-            name: call.unwrap_or(Name::Given("send_ksef")),
-            ..Plan::new(Role::Request, "", policy)
-        });
-        let flight = Flight::new(plan, controls, &target, is_always_in_place);
+        controls.start(own.deadline().filter(|_| !is_deadline_set), true);
+        let timer = Timer::new(timeout.or(own.attempt_timeout()), plan.is_some(), &target);
+        let (name, own_plan) = (call.unwrap_or(Name::Given(name)), plan.filter(|_| call.is_none()));
+        let flight = Flight::new(name, own_plan, controls, &target, reading == ReadMode::Ahead);
         Self {
             flight,
             timer,
             target,
             reading,
-            may_repeat: has_adapter || call.is_some(),
+            may_repeat: plan.is_some() || call.is_some(),
             tokens,
             hooks,
         }
@@ -198,7 +190,7 @@ impl<'a> Sender<'a> {
                 if notices::are_in(response.headers()) {
                     notices::log(
                         response.headers(),
-                        flight.name(),
+                        flight.name,
                         target.route,
                         &secrets(transport, spare.as_deref()),
                     );
@@ -212,7 +204,7 @@ impl<'a> Sender<'a> {
                 let failed = match read {
                     Ok(None) => {
                         flight.mark_ended(before, delivery, true);
-                        flight.succeeded();
+                        flight.leave(true);
                         return (Ok(received), was_redirected);
                     }
                     // Do not hand this response on: the caller would take the firewall's 2xx page

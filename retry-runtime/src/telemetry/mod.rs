@@ -4,6 +4,9 @@ pub(crate) mod events;
 #[cfg_attr(not(feature = "metrics"), path = "metrics_off.rs")]
 pub(crate) mod metrics;
 
+use crate::error::Failure;
+use crate::outcome::Outcome;
+
 /// The name of an operation.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Name {
@@ -26,52 +29,13 @@ impl Name {
     }
 }
 
-/// Why a call ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    #[cfg(feature = "metrics")]
-    Ok,
-    Permanent,
-    /// It ran out of attempts, or an inner call did.
-    Exhausted,
-    /// A write may have taken effect.
-    WriteGuard,
-    /// Two of its requests have worked.
-    PartlyDone,
-    Deadline,
-    Cancelled,
-    CircuitOpen,
-    /// Its limiter had no slot in time.
-    NoSlot,
-}
-
-impl Outcome {
-    #[cfg(feature = "metrics")]
-    const ALL: [Self; 9] = [
-        Self::Ok,
-        Self::Permanent,
-        Self::Exhausted,
-        Self::WriteGuard,
-        Self::PartlyDone,
-        Self::Deadline,
-        Self::Cancelled,
-        Self::CircuitOpen,
-        Self::NoSlot,
-    ];
-
-    #[cfg(any(feature = "tracing", feature = "metrics"))]
-    fn as_str(self) -> &'static str {
-        match self {
-            #[cfg(feature = "metrics")]
-            Self::Ok => "ok",
-            Self::Permanent => "permanent",
-            Self::Exhausted => "exhausted",
-            Self::WriteGuard => "write_guard",
-            Self::PartlyDone => "partly_done",
-            Self::Deadline => "deadline",
-            Self::Cancelled => "cancelled",
-            Self::CircuitOpen => "circuit_open",
-            Self::NoSlot => "no_slot",
-        }
-    }
+pub(crate) fn call_failed(
+    name: Name,
+    attempts: u32,
+    outcome: Outcome,
+    failure: &Failure,
+    since: metrics::Stopwatch,
+) {
+    events::giving_up(name, attempts, outcome, failure);
+    metrics::call_ended(name, outcome, attempts, since);
 }

@@ -1,0 +1,134 @@
+//! The state of one retry loop, a call's or a request's. A plain success never makes it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use super::frame;
+use super::ledger::{Inside, Ledger};
+use super::mark::{Mark, Wait, admit_write};
+use crate::decide::{self, Counts};
+use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report};
+use crate::outcome::Outcome;
+use crate::telemetry::{Name, events};
+
+/// A retry that is about to happen, as `on_retry` sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retry {
+    /// The number of the attempt that failed, counted from 1.
+    pub attempt: u32,
+    /// The wait before the next one.
+    pub delay: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Tries {
+    /// The running attempt's, made when a request or an inner call first needs it.
+    ledger: Option<Arc<Ledger>>,
+    /// Under `idempotent = false`, the running attempt is a write to the calls around it.
+    declared_write: Option<Box<Mark>>,
+    failed: u32,
+    maybe_processed: bool,
+    /// What the loop ends with if its next attempt is ruled out.
+    last_error: Option<KsefApiError>,
+    wait: Option<Pin<Box<Wait>>>,
+}
+
+impl Tries {
+    pub(super) fn sharing(ledger: Arc<Ledger>) -> Self {
+        Self { ledger: Some(ledger), ..Self::default() }
+    }
+
+    pub(super) fn ledger(&mut self) -> &Arc<Ledger> {
+        self.ledger.get_or_insert_default()
+    }
+
+    pub(super) fn open_ledger(&self) -> Option<&Ledger> {
+        self.ledger.as_deref()
+    }
+
+    /// How many attempts have failed.
+    #[inline]
+    pub(crate) fn failed(&self) -> u32 {
+        self.failed
+    }
+
+    pub(crate) fn last_error(&self) -> Option<KsefApiError> {
+        self.last_error.clone()
+    }
+
+    #[cold]
+    pub(crate) fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(wait) = &mut self.wait {
+            ready!(wait.as_mut().poll(cx));
+            self.wait = None;
+        }
+        Poll::Ready(())
+    }
+
+    #[cold]
+    pub(super) fn declare_write(&mut self) -> Result<(), KsefApiError> {
+        let admitted = if self.declared_write.is_none() { admit_write(true) } else { Ok(()) };
+        self.declared_write.get_or_insert_with(|| Mark::new(Counts::in_doubt(true)).into()).join();
+        admitted
+    }
+
+    /// Counts a failed attempt, and gives what happened in it. This is where the report that the
+    /// error carries meets those in the ledger.
+    pub(crate) fn close(&mut self, failure: &Failure) -> Inside {
+        let mut inside = self.ledger.take().map(|ledger| ledger.read()).unwrap_or_default();
+        if let Some(origin) = &failure.origin {
+            // The ledger's may come from another failure in this attempt.
+            inside.report.has_blocked = false;
+            inside.report.add(&origin.report());
+        }
+        match self.declared_write.take() {
+            Some(mut mark) if failure.delivery.had_no_effect() => mark.set(Counts::default(), None),
+            Some(_) => inside.counts.replace(Counts::default(), Counts::in_doubt(true)),
+            None => {}
+        }
+        self.failed = self.failed.saturating_add(1);
+        self.maybe_processed |= inside.counts.maybe_processed > 0
+            || failure.from_write
+            || failure.delivery == Delivery::Unknown;
+        inside
+    }
+
+    /// Makes the next attempt begin with the wait of `retry`.
+    pub(crate) fn wait(&mut self, name: Name, failure: &Failure, retry: Retry, keeps_error: bool) {
+        events::retrying(name, retry.attempt, retry.delay, failure);
+        self.last_error = keeps_error.then(|| failure.to_error()).flatten();
+        self.wait = Some(Box::pin(Wait::new(retry.delay)));
+    }
+
+    /// The error and outcome of a loop whose next attempt was not let in. It is the last real error
+    /// if there is one.
+    pub(crate) fn error_for(&mut self, refusal: KsefApiError) -> (KsefApiError, Outcome) {
+        let outcome = decide::outcome_of(&refusal.classify());
+        let last = self.last_error.take().filter(|_| outcome != Outcome::Cancelled);
+        (last.unwrap_or(refusal), outcome)
+    }
+
+    /// Writes the loop's history and the report into the error.
+    pub(crate) fn stamp(&self, failure: &Failure, report: &Report) {
+        let Some(origin) = &failure.origin else { return };
+        if self.maybe_processed {
+            origin.raise(Flag::MaybeProcessed);
+        }
+        match report.retried {
+            Some((status, attempts)) if status == failure.status => origin.set_attempts(attempts),
+            // A call that only passes an error on keeps the count of the inner call that made it.
+            _ if self.failed == 1 => {}
+            _ => origin.set_attempts(self.failed),
+        }
+        origin.set_report(report.clone().portable());
+    }
+
+    /// Ends the loop with this failure.
+    pub(crate) fn finish(&self, failure: &Failure, report: Report) {
+        self.stamp(failure, &report);
+        frame::send_up(report);
+    }
+}
