@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 pub use token::AccessToken;
 
 use crate::breaker::Breaker;
-use crate::call::Retry;
+use crate::call::{Controls, Retry};
 use crate::error::{Classify, Failure, KsefApiError, Verdict};
 use crate::ksef::ContextLimiters;
 use crate::limiter::Limiter;
@@ -155,24 +155,28 @@ impl Adapter {
     }
 
     /// Finds the request's route and safety, and the limiters, breaker and token that apply to it.
-    pub(crate) fn prepare(&self, head: &Head<'_>, reading: ReadMode) -> (Target, Options<'_>) {
+    pub(crate) fn prepare(
+        &self,
+        head: &Head<'_>,
+        read_mode: ReadMode,
+    ) -> (Target, Options<'_>, Controls) {
         let settings = &*self.0;
         let rest = settings.base.rest_of(&head.address);
         let target = Target::of(head, rest.filter(|_| settings.ksef.is_some()));
 
-        let mut options = Options::new(reading);
+        let (mut options, mut controls) = (Options::new(read_mode), Controls::default());
         let name = settings.name.or(target.route.map(|route| route.template));
         (options.name, options.plan) = (name.unwrap_or("adapter"), Some(&settings.plan));
         options.hooks = Some(settings);
         if rest.is_none() {
-            return (target, options);
+            return (target, options, controls);
         }
         let of_route = settings.ksef.as_ref().map(|limiters| limiters.of(target.route));
         for limiter in of_route.into_iter().chain(settings.limiter.clone()) {
-            options.controls.gates_mut().permits.add(limiter);
+            controls.gates_mut().permits.add(limiter);
         }
         if let Some(breaker) = &settings.breaker {
-            options.controls.gates_mut().set_breaker(breaker.clone());
+            controls.gates_mut().set_breaker(breaker.clone());
         }
         if let Some(tokens) = &settings.tokens
             && !target.is_anonymous()
@@ -180,7 +184,7 @@ impl Adapter {
         {
             options.tokens = Some(tokens);
         }
-        (target, options)
+        (target, options, controls)
     }
 }
 

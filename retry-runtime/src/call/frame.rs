@@ -71,7 +71,7 @@ pub(crate) fn deadline() -> Option<Instant> {
 pub(crate) fn send_up(report: Report) {
     with(|frames| {
         frames.all().fold(report, |report, frame| {
-            frame.ledger().note(frame.plan, &report);
+            frame.ledger().note(&report, frame.plan.kind == Kind::Call && !frame.plan.starts_over);
             decide::heard_beyond(frame.plan, report)
         });
     });

@@ -4,11 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use crate::decide::{self, Counts};
+use crate::decide::Counts;
 use crate::error::{Report, Veto};
 use crate::limiter::Limiter;
 use crate::outcome::Outcome;
-use crate::plan::Plan;
 use crate::sync::lock;
 
 /// Kept in an `Arc`, since a request may be polled or dropped after its attempt has ended.
@@ -52,12 +51,13 @@ impl Ledger {
         }
     }
 
-    /// Adds a report to the attempt of `plan`, and gives the sum of the earlier ones.
-    pub(super) fn note(&self, plan: &Plan, report: &Report) -> Report {
+    /// Adds a report, and gives the sum of the earlier ones. In an attempt that `keeps_progress`, a
+    /// request's failure that reaches the body after progress is final.
+    pub(super) fn note(&self, report: &Report, keeps_progress: bool) -> Report {
         let Inside { counts, report: sum } = &mut lock(&self.0).inside;
         let earlier = sum.clone();
         sum.add(report);
-        if report.is_of_request && decide::keeps_progress(plan, counts) {
+        if report.is_of_request && keeps_progress && counts.show_progress(0) {
             sum.veto.get_or_insert(Veto { outcome: Outcome::Exhausted, depth: 0 });
         }
         earlier

@@ -12,7 +12,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::frame;
 use super::ledger::Ledger;
 use crate::decide::Counts;
-use crate::error::{Delivery, ErrorKind, KsefApiError};
+use crate::error::{Delivery, ErrorKind, KsefApiError, Report};
 use crate::plan::Kind;
 
 /// When a mark is dropped, what it has done stays in the ledgers, and what it was doing goes.
@@ -72,6 +72,11 @@ impl Mark {
     pub(crate) fn wait_until(&mut self, next_poll: Instant) {
         self.join();
         self.set(Counts { waiting: 1, ..self.counts }, Some(next_poll));
+    }
+
+    /// For a request that is dropped, and so is outside any frame.
+    pub(crate) fn tell_holders(&self, report: &Report) {
+        self.holders.iter().for_each(|holder| _ = holder.ledger.note(report, false));
     }
 
     /// Whether an attempt that holds it has run out of time.

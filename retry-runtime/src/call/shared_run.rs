@@ -78,7 +78,7 @@ impl SharedRun {
                 frames.all().filter_map(Frame::gates).flat_map(Gates::breakers).map(Breaker::id),
             );
         });
-        let report = Report { veto: None, ..self.ledger.note(&PLAN, &own) };
+        let report = Report { veto: None, ..self.ledger.note(&own, false) };
         frame::send_up(if has_failed { report } else { decide::heard_at_the_end(&report) });
     }
 }

@@ -13,7 +13,7 @@ use super::pin_in_place;
 use super::v013::binding::{Execute, Reqwest};
 use crate::adapter::Adapter;
 use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError};
-use crate::request::{self, Behind, ReadMode, Received, Transport};
+use crate::request::{Behind, ReadMode, Received, Sender, Transport};
 
 /// Retries in place, and runs later middleware for each attempt. The last response comes back
 /// whatever its status. An error of the library's own is a `KsefApiError` in `Error::Middleware`.
@@ -31,10 +31,12 @@ impl Middleware for Adapter {
         'c: 'future,
     {
         pin_in_place(move || async move {
-            let mut transport = Reqwest::new(Rest { next, extensions }, true);
-            let (target, options) =
-                self.prepare(&Reqwest::<Rest<'_>>::head(&request), ReadMode::Ahead);
-            let received = match request::send(&mut transport, request, target, options).await {
+            let mut sender = {
+                let transport = Reqwest::new(Rest { next, extensions }, request);
+                let prepared = self.prepare(&transport.head(), ReadMode::Ahead);
+                Sender::new(transport, prepared)
+            };
+            let received = match sender.send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
                     Some(Behind::Response(received)) => received,
@@ -42,19 +44,19 @@ impl Middleware for Adapter {
                     None => return Err(Error::middleware(failed.error)),
                 },
             };
-            Ok(rebuild(received, transport.last_url))
+            Ok(rebuild(received, sender.transport.take_last_url()))
         })
     }
 }
 
-fn rebuild(Received { mut head, mut body, .. }: Received<Body>, url: Option<Url>) -> Response {
+fn rebuild(Received { mut head, mut body, .. }: Received<Body>, url: Url) -> Response {
     // Only reqwest's builder can make the extension from which a response takes its URL.
     let mut swap_with = |builder: &mut Builder| {
         builder.extensions_mut().map(|theirs| mem::swap(theirs, &mut head.extensions))
     };
     let mut builder = Builder::new();
     swap_with(&mut builder);
-    swap_with(&mut url.into_iter().fold(builder, ResponseBuilderExt::url));
+    swap_with(&mut builder.url(url));
     let body = body.take_if_all().map_or_else(|| Body::wrap(body), Body::from);
     http::Response::from_parts(head, body).into()
 }
@@ -68,7 +70,10 @@ struct Rest<'a> {
 impl Execute for Rest<'_> {
     type Error = Error;
 
-    fn execute(&mut self, request: Request) -> impl Future<Output = Result<Response, Error>> {
+    fn execute(
+        &mut self,
+        request: Request,
+    ) -> impl Future<Output = Result<Response, Error>> + Unpin {
         self.next.clone().run(request, self.extensions)
     }
 

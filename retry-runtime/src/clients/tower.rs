@@ -4,12 +4,11 @@ use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::future::poll_fn;
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, HeaderMap};
+use http::header::CONTENT_LENGTH;
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{Empty, Full};
@@ -21,7 +20,7 @@ use super::pin_in_place;
 use crate::adapter::Adapter;
 use crate::error::{Delivery, ErrorKind, Failure, KsefApiError};
 use crate::request::{
-    self, Address, Behind, Head, ReadAhead, ReadMode, Redirects, Sent, Transport,
+    self, Address, Behind, Dispatch, Head, ReadAhead, ReadMode, Sender, Sent, Transport,
 };
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -62,12 +61,11 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (adapter, mut transport) =
-            (self.adapter.clone(), Inner(self.inner.clone(), PhantomData));
+        let (adapter, transport) =
+            (self.adapter.clone(), Inner { service: self.inner.clone(), request });
         pin_in_place(move || async move {
-            let (target, options) =
-                adapter.prepare(&Inner::<S, B>::head(&request), ReadMode::Ahead);
-            let received = match request::send(&mut transport, request, target, options).await {
+            let prepared = adapter.prepare(&transport.head(), ReadMode::Ahead);
+            let received = match Sender::new(transport, prepared).send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
                     Some(Behind::Response(received)) => received,
@@ -79,7 +77,10 @@ where
     }
 }
 
-struct Inner<S, B>(S, PhantomData<fn(B)>);
+struct Inner<S, B> {
+    service: S,
+    request: Request<B>,
+}
 
 type ErasedBody = Pin<Box<dyn Body<Data = Bytes, Error = KsefApiError> + Send>>;
 
@@ -91,11 +92,11 @@ where
     R: Body + Send + 'static,
     R::Error: Into<BoxError>,
 {
-    type Request = Request<B>;
     type Body = ErasedBody;
     type Error = KsefApiError;
 
-    fn head(request: &Request<B>) -> Head<'_> {
+    fn head(&self) -> Head<'_> {
+        let request = &self.request;
         let (uri, headers) = (request.uri(), request.headers());
         let scheme = uri.scheme_str().unwrap_or_default();
         let default_port = if scheme == "https" { 443 } else { 80 };
@@ -111,18 +112,16 @@ where
         Head { method: request.method(), address, headers, body_len, is_timed: false }
     }
 
-    fn headers_mut(request: &mut Request<B>) -> &mut HeaderMap {
-        request.headers_mut()
-    }
-
-    fn copy(request: &Request<B>) -> Option<Request<B>> {
-        Some(request.clone())
+    fn has_body(&self) -> bool {
+        true
     }
 
     /// A layer that follows redirects belongs outside this one, which then sees each hop.
-    async fn send(&mut self, request: Request<B>, _: Redirects<'_, Request<B>>) -> Sent<Self> {
+    async fn send(&mut self, dispatch: Dispatch<'_>) -> Sent<Self> {
+        let mut request = self.request.clone();
+        dispatch.complete(request.headers_mut());
         // A service that has failed must not be used again.
-        let mut service = self.0.clone();
+        let mut service = self.service.clone();
         let ready = poll_fn(|cx| service.poll_ready(cx))
             .await
             .map_err(|error| explain(error, Delivery::NotSent));
@@ -135,7 +134,7 @@ where
         Sent { result: result.map(|response| response.map(erase)), was_redirected: false }
     }
 
-    fn explain(error: &KsefApiError) -> KsefApiError {
+    fn explain(&self, error: &KsefApiError) -> KsefApiError {
         error.clone()
     }
 

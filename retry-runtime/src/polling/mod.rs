@@ -6,6 +6,7 @@ mod coalescer;
 mod config;
 mod lead;
 mod policy;
+mod schedule;
 mod until;
 mod watch;
 

@@ -1,6 +1,6 @@
 use tokio::time::Instant;
 
-use super::{PollPolicy, check};
+use super::{PollPolicy, check, schedule};
 use crate::call::{Inside, Wait, frame};
 use crate::decide;
 use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError};
@@ -53,7 +53,7 @@ where
                 Ok(Err(error)) => {
                     let failure = error.classify();
                     maybe_processed |= failure.delivery == Delivery::Unknown;
-                    if !decide::rides_out(&failure, &counts) {
+                    if !schedule::rides_out(&failure, &counts) {
                         frame::send_up(report.one_further_out());
                         write_history(&failure, checks, maybe_processed);
                         return Err(error);
@@ -65,7 +65,7 @@ where
         let retry_after = failure.as_ref().and_then(Failure::requested_wait);
         let (time_left, random) = (deadline - Instant::now(), rand::random());
         let Some(wait) =
-            decide::wait_after_check(&policy.backoff, checks, retry_after, time_left, random)
+            schedule::wait_after_check(&policy.backoff, checks, retry_after, time_left, random)
         else {
             break failure;
         };

@@ -10,8 +10,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
-use super::{PollPolicy, check};
-use crate::decide;
+use super::{PollPolicy, check, schedule};
 use crate::error::{Classify, Delivery, ErrorKind, KsefApiError};
 use crate::telemetry::{Name, events, metrics};
 
@@ -137,13 +136,14 @@ async fn run<F, Fut, T, E>(
                 reading.error = Some(Arc::new(error));
             }
         }
-        doublings = decide::doublings_after_poll(&policy.backoff, doublings, reading.is_degraded());
+        doublings =
+            schedule::doublings_after_poll(&policy.backoff, doublings, reading.is_degraded());
         reading.report(was_degraded);
         publisher.send_replace(reading);
         if has_panicked {
             return;
         }
-        sleep(decide::interval(&policy.backoff, doublings, retry_after, rand::random())).await;
+        sleep(schedule::interval(&policy.backoff, doublings, retry_after, rand::random())).await;
     }
 }
 

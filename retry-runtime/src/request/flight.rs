@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::target::{Safety, Target};
+use super::options::{Options, ReadMode};
+use super::target::{self, Safety, Target};
+use super::transport::Head;
 use crate::alarm::Alarm;
+use crate::breaker::Breaker;
 use crate::call::frame::{self, Frame, Frames};
-use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write};
+use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write, inherited_limiters};
 use crate::decide::{self, Counts, Enclosing, Resend, Retrier, Situation};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report, Veto};
-use crate::ksef::route::Route;
 use crate::lazy::Lazy;
 use crate::outcome::Outcome;
 use crate::plan::{Kind, Plan};
@@ -25,40 +27,43 @@ static BARRIER: Plan = Plan::new(Kind::Barrier, "", RetryPolicy::ONCE);
 
 pub(super) struct Flight<'a> {
     pub(super) name: Name,
+    pub(super) target: Target,
     /// The adapter's plan, if no call encloses the request. It is then a call in itself.
     own_plan: Option<&'a Plan>,
     started: Stopwatch,
     controls: Controls,
     tries: Lazy<Tries>,
     mark: Mark,
-    safety: Safety,
-    resend: Resend,
+    hands_response_on: bool,
     /// How many attempts further out the call is under whose timing it has been retried in place.
     lender: Option<usize>,
-    /// The request has a breaker that no enclosing call has.
-    has_own_breaker: bool,
 }
 
 impl<'a> Flight<'a> {
+    /// `controls` has the adapter's limiters and breaker.
     pub(super) fn new(
-        name: Name,
-        own_plan: Option<&'a Plan>,
-        controls: Controls,
-        target: &Target,
-        stays_in_place: bool,
+        head: &Head<'_>,
+        target: Target,
+        options: &Options<'a>,
+        mut controls: Controls,
     ) -> Self {
-        let is_redeem = target.route.is_some_and(Route::is_redeem);
-        let has_own_breaker = controls.breakers().any(|own| {
-            frame::with(|frames| {
-                !frames
-                    .all()
-                    .filter_map(Frame::gates)
-                    .flat_map(|it| it.breakers())
-                    .any(|it| it.id() == own.id())
-            })
+        let (call, is_deadline_set) = frame::with(|frames| {
+            let host = (head.address.host, head.address.port);
+            for limiter in inherited_limiters(frames, host, |it| target::is_counted_by(it, head)) {
+                controls.gates_mut().permits.add(limiter.clone());
+            }
+            let mut calls = frames.governing().zip(frames.bounding());
+            let is_deadline_set = calls.any(|(it, _)| it.plan.policy.deadline().is_some());
+            (frames.innermost_call().map(|call| call.plan.name), is_deadline_set)
         });
+        controls.start(
+            options.plan.filter(|_| !is_deadline_set).and_then(|it| it.policy.deadline()),
+            true,
+        );
+        let own_plan = options.plan.filter(|_| call.is_none());
         Self {
-            name,
+            name: call.unwrap_or(Name::Given(options.name)),
+            target,
             own_plan,
             started: if own_plan.is_some() { Stopwatch::start() } else { Stopwatch::UNSTARTED },
             controls,
@@ -67,17 +72,15 @@ impl<'a> Flight<'a> {
                 running: (!target.is_anonymous()).into(),
                 ..Counts::default()
             }),
-            safety: target.safety,
-            resend: Resend { has_copy: false, is_redeem, stays_in_place },
+            hands_response_on: options.read_mode == ReadMode::Ahead,
             lender: None,
-            has_own_breaker,
         }
     }
 
     /// Waits out the backoff, and takes a slot.
     pub(super) fn admit(&mut self) -> impl Future<Output = Ending<()>> {
         poll_fn(|cx| {
-            admit_write(self.safety == Safety::Write)?;
+            admit_write(self.target.safety == Safety::Write)?;
             ready!(self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx)));
             self.controls.poll_enter(self.name, cx)
         })
@@ -117,21 +120,19 @@ impl<'a> Flight<'a> {
     }
 
     /// Marks the request as sent before it goes out, so that the mark stands if the future is
-    /// dropped. Gives the earlier counts, to pass to `mark_answered` and `mark_ended`.
+    /// dropped. Gives the earlier counts, to pass to `mark_refused` and `mark_ended`.
     pub(super) fn mark_sent(&mut self, due: Option<Instant>) -> Counts {
         let before = Counts { sends: self.mark.counts().sends + 1, ..self.mark.counts() };
         let (doubt, Counts { running, sends, .. }) =
-            (Counts::in_doubt(self.safety == Safety::Write), before);
+            (Counts::in_doubt(self.target.safety == Safety::Write), before);
         self.mark.join();
         self.mark.set(Counts { running, sends, in_flight: 1, ..doubt }, due);
         before
     }
 
     /// Takes the mark back as soon as the status shows a refusal, however slow its body is.
-    pub(super) fn mark_answered(&mut self, before: Counts, delivery: Delivery) {
-        if delivery.had_no_effect() {
-            self.mark.set(Counts { in_flight: 1, ..before }, None);
-        }
+    pub(super) fn mark_refused(&mut self, before: Counts) {
+        self.mark.set(Counts { in_flight: 1, ..before }, None);
     }
 
     /// Marks how a sending ended, and says whether a write may have taken effect.
@@ -143,9 +144,9 @@ impl<'a> Flight<'a> {
     ) -> bool {
         if !delivery.had_no_effect() {
             counts.reached = 1;
-            counts.writes = (self.safety == Safety::Write).into();
+            counts.writes = (self.target.safety == Safety::Write).into();
             counts.maybe_processed |=
-                u32::from(self.safety != Safety::Read || delivery == Delivery::Unknown);
+                u32::from(self.target.safety != Safety::Read || delivery == Delivery::Unknown);
         }
         if has_worked {
             (counts.worked, counts.running) = (counts.running, 0);
@@ -172,15 +173,16 @@ impl<'a> Flight<'a> {
         if self.mark.counts().maybe_processed > 0 {
             error.inner().raise(Flag::MaybeProcessed);
         }
-        self.resend.has_copy = has_copy;
-        frame::with(|frames| self.judge(frames, &error.classify()))
+        let stays_in_place = self.hands_response_on || self.lender.is_some();
+        let resend = Resend { has_copy, is_redeem: self.target.is_redeem(), stays_in_place };
+        frame::with(|frames| self.judge(frames, &error.classify(), resend))
     }
 
-    fn judge(&mut self, frames: Frames<'_>, failure: &Failure) -> Option<Retry> {
+    fn judge(&mut self, frames: Frames<'_>, failure: &Failure, resend: Resend) -> Option<Retry> {
         let mut inside = self.tries.get_or_insert_default().close(failure);
-        let retrier = self.retrier(frames, failure);
+        let retrier = self.retrier(frames, failure, resend);
         if let Retrier::Request(depth) = retrier {
-            (self.lender, self.resend.stays_in_place) = (Some(depth), true);
+            self.lender = Some(depth);
             for gates in frames.governing().take(depth + 1).filter_map(Frame::gates) {
                 gates.breakers().for_each(|it| self.controls.gates_mut().add_breaker_late(it));
             }
@@ -205,7 +207,7 @@ impl<'a> Flight<'a> {
         }
         let bar = decide::bar_to_rerun(&BARRIER, &inside.counts, &inside.report);
         let situation = Situation { attempts, wait, bar, obstacles };
-        let decision = decide::after_sending(&retrier, self.resend, plan, failure, &situation);
+        let decision = decide::after_sending(&retrier, resend, plan, failure, &situation);
         if decision.is_ok() || self.own_plan.is_some() {
             metrics::attempt_ended(self.name, failure);
         }
@@ -221,7 +223,7 @@ impl<'a> Flight<'a> {
         None
     }
 
-    fn retrier(&self, frames: Frames<'_>, failure: &Failure) -> Retrier {
+    fn retrier(&self, frames: Frames<'_>, failure: &Failure, resend: Resend) -> Retrier {
         if self.own_plan.is_some() {
             return Retrier::Adapter;
         }
@@ -237,7 +239,7 @@ impl<'a> Flight<'a> {
                     has_progress,
                 }
             });
-        decide::retrier(failure, self.resend, attempts)
+        decide::retrier(failure, resend, attempts)
     }
 
     /// The error with which the request ends when it is not let in.
@@ -279,7 +281,7 @@ impl<'a> Flight<'a> {
         let tries = self.tries.get_or_insert_default();
         let attempts = tries.failed();
         if is_worth_a_retry {
-            report.is_of_request = self.own_plan.is_none() && !self.resend.is_redeem;
+            report.is_of_request = self.own_plan.is_none() && !self.target.is_redeem();
             report.retried = (attempts > 1).then_some((failure.status, attempts));
             report.has_given_up |= outcome.is_some_and(|it| decide::gives_up(attempts, it));
             report.veto = outcome.zip(depth).map(|(outcome, depth)| Veto { outcome, depth });
@@ -297,8 +299,11 @@ impl<'a> Flight<'a> {
 impl Drop for Flight<'_> {
     /// A hang that an enclosing call has cut off must count against the adapter's breaker too.
     fn drop(&mut self) {
-        if self.has_own_breaker && self.mark.counts().in_flight > 0 && self.mark.is_timed_out() {
+        if self.mark.counts().in_flight > 0 && self.mark.is_timed_out() {
             self.controls.leave(|_| Some(true));
+            let mut report = Report::default();
+            report.add_breakers(self.controls.breakers().map(Breaker::id));
+            self.mark.tell_holders(&report);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One request, on the types of `http`: classify it, pace it, time it, guard it, decode its answer.
 //!
-//! It knows no HTTP client. A binding in `clients` implements [`Transport`] and calls [`send`].
+//! It knows no HTTP client. A binding in `clients` implements [`Transport`] and makes a [`Sender`].
 
 mod body;
 mod decode;
@@ -19,7 +19,7 @@ pub(crate) use body::{ReadAhead, poll_bytes};
 pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, ReadMode, Tokens};
 pub(crate) use receive::{Behind, Received};
 pub(crate) use secrets::Secrets;
-pub(crate) use send::send;
+pub(crate) use send::Sender;
 pub(crate) use target::Target;
 pub(crate) use timer::LONGEST_SILENCE;
-pub(crate) use transport::{Address, Head, Redirects, Sent, Transport};
+pub(crate) use transport::{Address, Dispatch, Head, Sent, Transport};

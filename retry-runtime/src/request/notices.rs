@@ -10,14 +10,21 @@ const WARNING: &str = "x-system-warning";
 const DEPRECATION: &str = "deprecation";
 const SUNSET: &str = "sunset";
 
-/// One pass over a response's few headers costs less than hashing three names.
 #[inline]
-pub(super) fn are_in(headers: &HeaderMap) -> bool {
-    headers.keys().any(|name| matches!(name.as_str(), WARNING | DEPRECATION | SUNSET))
+pub(super) fn log(
+    headers: &HeaderMap,
+    name: Name,
+    route: Option<&Route>,
+    secrets: impl FnOnce() -> Secrets,
+) {
+    // One pass over a response's few headers costs less than hashing three names.
+    if headers.keys().any(|name| matches!(name.as_str(), WARNING | DEPRECATION | SUNSET)) {
+        log_each(headers, name, route, &secrets());
+    }
 }
 
 #[cold]
-pub(super) fn log(headers: &HeaderMap, name: Name, route: Option<&Route>, secrets: &Secrets) {
+fn log_each(headers: &HeaderMap, name: Name, route: Option<&Route>, secrets: &Secrets) {
     let values = |header| {
         headers.get_all(header).iter().map(|value| {
             let mut text = String::from_utf8_lossy(value.as_bytes()).into_owned();

@@ -4,7 +4,7 @@ use std::pin::Pin;
 
 use http::HeaderValue;
 
-use crate::call::{Controls, Retry};
+use crate::call::Retry;
 use crate::error::KsefApiError;
 use crate::plan::Plan;
 
@@ -12,12 +12,10 @@ use crate::plan::Plan;
 pub(crate) const LONGEST_BODY: usize = 256 << 20;
 
 pub(crate) struct Options<'a> {
-    pub(crate) reading: ReadMode,
+    pub(crate) read_mode: ReadMode,
     /// The adapter's plan, used when no call encloses the request. `None` for `send_ksef()`.
     pub(crate) plan: Option<&'a Plan>,
     pub(crate) name: &'static str,
-    /// Holds the adapter's limiters and breaker.
-    pub(crate) controls: Controls,
     pub(crate) tokens: Option<&'a dyn Tokens>,
     pub(crate) hooks: Option<&'a dyn Hooks>,
 }
@@ -59,14 +57,7 @@ pub(crate) struct Bearer {
 }
 
 impl Options<'_> {
-    pub(crate) fn new(reading: ReadMode) -> Self {
-        Self {
-            reading,
-            plan: None,
-            name: "send_ksef",
-            controls: Controls::default(),
-            tokens: None,
-            hooks: None,
-        }
+    pub(crate) fn new(read_mode: ReadMode) -> Self {
+        Self { read_mode, plan: None, name: "send_ksef", tokens: None, hooks: None }
     }
 }

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::body::ReadAhead;
 use super::decode::{LONGEST_ERROR_BODY, html};
 use super::options::{LONGEST_BODY, ReadMode};
+use super::target::Target;
 use super::timer::Timer;
 use super::transport::Transport;
 use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
@@ -68,11 +69,12 @@ impl<B: Body + Unpin> Received<B> {
     ///
     /// # Errors
     ///
-    /// If the time runs out, so that there is no response to hand on.
+    /// If there is no response to hand on: the time has run out, or the caller would take the
+    /// firewall's page for the document that it asked for.
     pub(super) async fn read<T: Transport<Body = B>>(
         &mut self,
         reading: ReadMode,
-        is_ksef_route: bool,
+        target: &Target,
         timer: &mut Timer,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
         let (status, headers) = (self.head.status, &self.head.headers);
@@ -86,14 +88,19 @@ impl<B: Body + Unpin> Received<B> {
         }
         let max_bytes = match reading {
             ReadMode::Whole(max_bytes) => max_bytes,
-            ReadMode::Ahead if is_ksef_route || self.is_announced_as_short() => LONGEST_BODY,
+            ReadMode::Ahead if target.route.is_some() || self.is_announced_as_short() => {
+                LONGEST_BODY
+            }
             ReadMode::Ahead => return Ok(None),
         };
         poll_fn(|cx| self.body.poll_fill(max_bytes, timer, cx)).await?;
         Ok(match (self.body.whole(), self.body.error()) {
-            (Some(body), _) => html(headers, body)
-                .filter(|page| firewall::has_script(page))
-                .map(|page| KsefApiError::from_response(status, headers, page)),
+            (Some(body), _) => {
+                match html(headers, body).filter(|page| firewall::has_script(page)) {
+                    Some(page) => return Err(KsefApiError::from_response(status, headers, page)),
+                    None => None,
+                }
+            }
             (None, Some(error)) => Some(T::explain_body(error)),
             (None, None) => (reading != ReadMode::Ahead).then(|| {
                 let message = format!("the body is larger than the limit of {max_bytes} bytes");

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::{HeaderMap, HeaderValue};
+use http::header::HeaderValue;
 
 use super::transport::Transport;
 use crate::error::KsefApiError;
@@ -26,21 +26,16 @@ pub(crate) struct Secrets {
 }
 
 impl Secrets {
-    /// `carried` has the request's own headers and query.
     #[cold]
-    pub(super) fn of(
-        transport: &impl Transport,
-        carried: Option<(&HeaderMap, &str)>,
-        token: Option<&HeaderValue>,
-    ) -> Self {
-        let mut secrets = Self::default();
+    pub(super) fn of(transport: &impl Transport, token: Option<&HeaderValue>) -> Self {
+        let (mut secrets, head) = (Self::default(), transport.head());
         transport.add_secrets(&mut secrets);
-        let headers = carried.into_iter().flat_map(|(headers, _)| headers);
+        let headers = head.headers.iter();
         let headers = headers.map(|(name, value)| (name.as_str(), value));
         for (name, value) in headers.chain(token.map(|token| ("authorization", token))) {
             secrets.add_header(name, &String::from_utf8_lossy(value.as_bytes()));
         }
-        secrets.add_query(carried.map_or("", |(_, query)| query));
+        secrets.add_query(head.address.query);
         secrets
     }
 

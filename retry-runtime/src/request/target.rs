@@ -6,6 +6,7 @@ use super::transport::Head;
 use crate::ksef::route::{self, Route};
 use crate::limiter::Counter;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Target {
     /// Only for a request that is known to be for KSeF.
     pub(crate) route: Option<&'static Route>,
@@ -55,6 +56,10 @@ impl Target {
             (Safety::Read, true) => Safety::Read,
             (_, true) => Safety::RepeatableWrite,
         };
+    }
+
+    pub(super) fn is_redeem(&self) -> bool {
+        self.route.is_some_and(Route::is_redeem)
     }
 
     pub(crate) fn is_anonymous(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Bounds the time that one sending of a request may take.
 
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use tokio::time::Instant;
 
 use super::target::Target;
 use crate::alarm::Alarm;
+use crate::call::{Ending, frame};
 use crate::error::{Delivery, ErrorKind, KsefApiError};
+use crate::plan::Plan;
 
 /// How long an adapter waits for an answer, or for more of a body, unless a timeout is set.
 pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(100);
@@ -31,15 +34,14 @@ enum Limit {
 }
 
 impl Timer {
-    /// `attempt_timeout` is the one that applies to this request, if any does.
-    pub(super) fn new(
-        attempt_timeout: Option<Duration>,
-        has_adapter: bool,
-        target: &Target,
-    ) -> Self {
-        let limit = match attempt_timeout {
+    /// The shortest `attempt_timeout_ms` of the enclosing calls applies, or else the adapter's.
+    pub(super) fn new(adapter: Option<&Plan>, target: &Target) -> Self {
+        let of_calls = frame::with(|frames| {
+            frames.governing().filter_map(|it| it.plan.policy.attempt_timeout()).min()
+        });
+        let limit = match of_calls.or(adapter.and_then(|plan| plan.policy.attempt_timeout())) {
             Some(allowed) => Limit::Whole(allowed),
-            None if target.is_timed || !has_adapter => Limit::None,
+            None if target.is_timed || adapter.is_none() => Limit::None,
             None => {
                 let seconds = target.body_len.unwrap_or(0) / SLOWEST_UPLOAD;
                 Limit::Silence(Duration::from_secs(seconds.min(u32::MAX.into())))
@@ -64,6 +66,17 @@ impl Timer {
             // `poll_expiry` sets a new time if needed. The rest has usually arrived already, so
             // this saves reading the clock.
             self.due = None;
+        }
+    }
+
+    pub(super) fn poll<F: Future>(
+        &mut self,
+        step: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Ending<F::Output>> {
+        match step.poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => self.poll_expiry(cx).map(Err),
         }
     }
 

@@ -1,53 +1,61 @@
 //! What the request layer needs from an HTTP client.
 
-use http::{HeaderMap, Method, Response};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderValue};
+use http::{Method, Response};
 use http_body::Body;
 
 use super::secrets::Secrets;
+use super::target::{Safety, Target};
 use crate::error::KsefApiError;
 
+/// A client with one request, which stays as the caller made it. Each sending is a copy.
 pub(crate) trait Transport {
-    /// The client's own type, since turning it into an `http::Request` would parse its URL again.
-    type Request;
     type Body: Body + Unpin;
     type Error;
 
-    fn head(request: &Self::Request) -> Head<'_>;
+    fn head(&self) -> Head<'_>;
 
-    fn headers_mut(request: &mut Self::Request) -> &mut HeaderMap;
+    /// False once a sending has used up a body that cannot be copied.
+    fn has_body(&self) -> bool;
 
-    /// The same request byte for byte, unless its body is a stream.
-    fn copy(request: &Self::Request) -> Option<Self::Request>;
-
-    /// Sends once.
-    async fn send(
-        &mut self,
-        request: Self::Request,
-        redirects: Redirects<'_, Self::Request>,
-    ) -> Sent<Self>;
+    fn send(&mut self, dispatch: Dispatch<'_>) -> impl Future<Output = Sent<Self>>;
 
     /// Adds what the client puts into every request by itself.
     fn add_secrets(&self, secrets: &mut Secrets) {
         secrets.has_unknown = true;
     }
 
-    /// Our error for one of the client's, whatever the request was.
-    fn explain(error: &Self::Error) -> KsefApiError;
+    fn explain(&self, error: &Self::Error) -> KsefApiError;
 
     fn explain_body(error: &<Self::Body as Body>::Error) -> KsefApiError;
 }
 
-/// What the sender needs to know of redirects. Seeing all of them is costly.
-pub(crate) enum Redirects<'a, R> {
-    Nothing,
-    /// Whether a 401 comes from another address than that of this copy of the request. It is
-    /// `&mut` only because a request need not be `Sync`.
-    BehindA401(&'a mut R),
-    All,
+/// What one sending adds to the request.
+#[derive(Clone, Copy)]
+pub(crate) struct Dispatch<'a> {
+    pub(super) target: &'a Target,
+    pub(crate) token: Option<&'a HeaderValue>,
+}
+
+impl Dispatch<'_> {
+    pub(crate) fn complete(self, headers: &mut HeaderMap) {
+        if let Some(token) = self.token {
+            headers.insert(AUTHORIZATION, token.clone());
+        }
+        if self.target.lacks_length {
+            headers.entry(CONTENT_LENGTH).or_insert(HeaderValue::from_static("0"));
+        }
+    }
+
+    /// Whether it is worth the cost to watch for signs that the server has had the request.
+    pub(crate) fn is_write(self) -> bool {
+        self.target.safety == Safety::Write
+    }
 }
 
 pub(crate) struct Sent<T: Transport + ?Sized> {
     pub(crate) result: Result<Response<T::Body>, T::Error>,
+    /// The result is not the answer of the request's own server, which has had the request.
     pub(crate) was_redirected: bool,
 }
 

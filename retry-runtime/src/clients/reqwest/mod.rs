@@ -3,17 +3,21 @@
 mod error;
 mod redirect;
 
-use http::{HeaderMap, StatusCode};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+
 use http_body::Body as _;
 
 use super::reqwest::{self, Body, Client, Request, RequestBuilder, Response, Url};
 use crate::adapter::Adapter;
+use crate::call::Controls;
 use crate::clients::pin_in_place;
 use crate::clients::send_ksef::{Sealed, SendKsef};
 use crate::clients::sending::Running;
 use crate::error::{KsefApiError, KsefResponse};
 use crate::request::{
-    self, Address, Head, LONGEST_BODY, Options, ReadMode, Received, Redirects, Secrets, Sent,
+    Address, Dispatch, Head, LONGEST_BODY, Options, ReadMode, Received, Secrets, Sender, Sent,
     Target, Transport,
 };
 
@@ -21,7 +25,10 @@ use crate::request::{
 pub(crate) trait Execute {
     type Error;
 
-    async fn execute(&mut self, request: Request) -> Result<Response, Self::Error>;
+    fn execute(
+        &mut self,
+        request: Request,
+    ) -> impl Future<Output = Result<Response, Self::Error>> + Unpin;
 
     fn as_reqwest(error: &Self::Error) -> Option<&reqwest::Error>;
 
@@ -35,23 +42,40 @@ pub(crate) trait Execute {
 
 pub(crate) struct Reqwest<X> {
     executor: X,
-    /// The URL of the last response, which an `http::Response` has no place for.
-    pub(crate) last_url: Option<Url>,
-    keeps_url: bool,
+    request: Request,
+    has_body: bool,
+    /// The URL of the last response, which an `http::Response` has no place for. Kept only where
+    /// it is not the request's.
+    moved_to: Option<Box<Url>>,
 }
 
-impl<X> Reqwest<X> {
-    pub(crate) fn new(executor: X, keeps_url: bool) -> Self {
-        Self { executor, last_url: None, keeps_url }
+impl<X: Execute> Reqwest<X> {
+    pub(crate) fn new(executor: X, request: Request) -> Self {
+        Self { executor, request, has_body: true, moved_to: None }
+    }
+
+    #[allow(dead_code, reason = "for the middleware, which only one version has")]
+    pub(crate) fn take_last_url(&mut self) -> Url {
+        self.moved_to.take().map_or_else(|| self.request.url().clone(), |url| *url)
+    }
+
+    fn copy(&mut self) -> Request {
+        let request = &mut self.request;
+        request.try_clone().unwrap_or_else(|| {
+            let stream = request.body_mut().take();
+            let mut copy = request.try_clone().expect("a request without a body can be cloned");
+            (*copy.body_mut(), self.has_body) = (stream, false);
+            copy
+        })
     }
 }
 
 impl<X: Execute> Transport for Reqwest<X> {
-    type Request = Request;
     type Body = Body;
     type Error = X::Error;
 
-    fn head(request: &Request) -> Head<'_> {
+    fn head(&self) -> Head<'_> {
+        let request = &self.request;
         Head {
             method: request.method(),
             address: address(request.url()),
@@ -61,27 +85,29 @@ impl<X: Execute> Transport for Reqwest<X> {
         }
     }
 
-    fn headers_mut(request: &mut Request) -> &mut HeaderMap {
-        request.headers_mut()
+    fn has_body(&self) -> bool {
+        self.has_body
     }
 
-    fn copy(request: &Request) -> Option<Request> {
-        request.try_clone()
-    }
-
-    async fn send(&mut self, request: Request, redirects: Redirects<'_, Request>) -> Sent<Self> {
-        let (result, was_redirected) = if let Redirects::All = redirects {
-            redirect::send(&mut self.executor, request).await
-        } else {
-            let result = self.executor.execute(request).await;
-            let was_redirected = matches!((&result, redirects), (Ok(response), Redirects::BehindA401(own))
-                if response.status() == StatusCode::UNAUTHORIZED && address(response.url()) != address(own.url()));
-            (result, was_redirected)
-        };
-        if let Some(response) = result.as_ref().ok().filter(|_| self.keeps_url) {
-            self.last_url = Some(response.url().clone());
-        }
-        Sent { result: result.map(Into::into), was_redirected }
+    fn send(&mut self, dispatch: Dispatch<'_>) -> impl Future<Output = Sent<Self>> {
+        let mut request = self.copy();
+        dispatch.complete(request.headers_mut());
+        let mut watch = dispatch.is_write().then(|| redirect::Watch::new(&mut request));
+        let (mut sending, url, moved_to) =
+            (self.executor.execute(request), self.request.url(), &mut self.moved_to);
+        poll_fn(move |cx| {
+            let Poll::Ready(result) = Pin::new(&mut sending).poll(cx) else {
+                watch.iter_mut().for_each(redirect::Watch::look);
+                return Poll::Pending;
+            };
+            let answered_at = result.as_ref().ok().map(Response::url);
+            *moved_to = answered_at.filter(|&it| it != url).map(|it| it.clone().into());
+            let was_redirected = moved_to.as_ref().is_some_and(|it| address(it) != address(url))
+                || watch
+                    .as_ref()
+                    .is_some_and(|it| it.saw_redirect(result.as_ref().map_err(X::as_reqwest), url));
+            Poll::Ready(Sent { result: result.map(Into::into), was_redirected })
+        })
     }
 
     /// A client shows its default headers only in its `Debug` text, and not those marked sensitive.
@@ -96,7 +122,7 @@ impl<X: Execute> Transport for Reqwest<X> {
         }
     }
 
-    fn explain(error: &X::Error) -> KsefApiError {
+    fn explain(&self, error: &X::Error) -> KsefApiError {
         X::explain(error)
     }
 
@@ -119,7 +145,10 @@ fn address(url: &Url) -> Address<'_> {
 impl Execute for Client {
     type Error = reqwest::Error;
 
-    fn execute(&mut self, request: Request) -> impl Future<Output = reqwest::Result<Response>> {
+    fn execute(
+        &mut self,
+        request: Request,
+    ) -> impl Future<Output = reqwest::Result<Response>> + Unpin {
         Client::execute(self, request)
     }
 
@@ -157,16 +186,16 @@ async fn send(
     adapter: Option<Adapter>,
     idempotent: Option<bool>,
 ) -> Result<KsefResponse, KsefApiError> {
-    let (client, request) = builder.build_split();
-    let request = request.map_err(|error| error::explain(&error))?;
-    let (head, reading) = (Reqwest::<Client>::head(&request), ReadMode::Whole(max_bytes));
-    let (mut target, options) = match &adapter {
-        Some(adapter) => adapter.prepare(&head, reading),
-        None => (Target::of(&head, None), Options::new(reading)),
+    let mut sender = {
+        let (client, request) = builder.build_split();
+        let transport = Reqwest::new(client, request.map_err(|error| error::explain(&error))?);
+        let (head, read_mode) = (transport.head(), ReadMode::Whole(max_bytes));
+        let mut prepared = match &adapter {
+            Some(adapter) => adapter.prepare(&head, read_mode),
+            None => (Target::of(&head, None), Options::new(read_mode), Controls::default()),
+        };
+        idempotent.inspect(|&it| prepared.0.declare(it));
+        Sender::new(transport, prepared)
     };
-    if let Some(idempotent) = idempotent {
-        target.declare(idempotent);
-    }
-    let sent = request::send(&mut Reqwest::new(client, false), request, target, options).await;
-    sent.map(Received::into_whole).map_err(|failed| failed.error)
+    sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)
 }

@@ -4,8 +4,7 @@
 //! unreachable target looks as if the write itself had found no connection. To detect those, this
 //! watches when reqwest drops the request's body and headers.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
@@ -13,44 +12,46 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use http_body::{Frame, SizeHint};
 
-use super::Execute;
-use super::reqwest::{self, Body, Request, Response};
+use super::reqwest::{self, Body, Request, Response, Url};
 
-/// Sends a write, and says whether it was redirected.
-pub(super) async fn send<X: Execute>(
-    executor: &mut X,
-    mut request: Request,
-) -> (Result<Response, X::Error>, bool) {
-    let mut url = request.url().clone();
-    url.set_fragment(None);
-    // reqwest keeps a body of bytes until the response, unless a redirect turns the request into a
-    // GET. It drops other bodies once they are sent, so for those watch a content header, which it
-    // keeps just as long.
-    let is_kept = request.body().and_then(Body::as_bytes).is_some_and(|bytes| !bytes.is_empty());
-    let body = watch_body(&mut request);
-    let kept = if is_kept { Some(body.clone()) } else { watch_body_header(&mut request) };
+pub(super) struct Watch {
+    body: Weak<()>,
+    /// What reqwest keeps until the response, unless a redirect turns the request into a GET.
+    content: Option<Weak<()>>,
+    was_sent: bool,
+    became_a_get: bool,
+}
 
-    let mut sending = pin!(executor.execute(request));
-    let (mut was_sent, mut became_a_get) = (false, false);
-    let result = poll_fn(|cx| {
-        let polled = sending.as_mut().poll(cx);
-        if polled.is_pending() {
-            was_sent |= body.strong_count() == 0;
-            became_a_get |= kept.as_ref().is_some_and(|kept| kept.strong_count() == 0);
+impl Watch {
+    pub(super) fn new(request: &mut Request) -> Self {
+        // A body of bytes is kept. Any other is dropped once it is sent, but its headers are kept.
+        let is_kept =
+            request.body().and_then(Body::as_bytes).is_some_and(|bytes| !bytes.is_empty());
+        let body = watch_body(request);
+        let content = if is_kept { Some(body.clone()) } else { watch_body_header(request) };
+        Self { body, content, was_sent: false, became_a_get: false }
+    }
+
+    /// Call it whenever the sending is pending.
+    pub(super) fn look(&mut self) {
+        self.was_sent |= self.body.strong_count() == 0;
+        self.became_a_get |= self.content.as_ref().is_some_and(|it| it.strong_count() == 0);
+    }
+
+    pub(super) fn saw_redirect(
+        &self,
+        result: Result<&Response, Option<&reqwest::Error>>,
+        url: &Url,
+    ) -> bool {
+        match result {
+            Ok(_) => self.became_a_get,
+            // The request was built, so a builder error means a bad scheme: its own or a `Location`'s.
+            Err(Some(error)) if error.is_builder() => {
+                error.url().is_none_or(|failed| failed.scheme() != url.scheme())
+            }
+            Err(error) => error.is_some_and(reqwest::Error::is_connect) && self.was_sent,
         }
-        polled
-    })
-    .await;
-
-    let was_redirected = match result.as_ref().map_err(X::as_reqwest) {
-        Ok(response) => *response.url() != url || became_a_get,
-        // The request was built, so a builder error means a bad scheme: its own or a `Location`'s.
-        Err(Some(error)) if error.is_builder() => {
-            error.url().is_none_or(|failed| failed.scheme() != url.scheme())
-        }
-        Err(error) => error.is_some_and(reqwest::Error::is_connect) && was_sent,
-    };
-    (result, was_redirected)
+    }
 }
 
 /// Swaps the body for an equal one, and gives a handle that lives as long as any copy of it.
