@@ -119,7 +119,7 @@ const BASE: &str = "http://api.test";
 async fn get(adapter: &Adapter, status: impl Fn() -> u16 + Clone + Send + 'static) {
     let service =
         service_fn(move |_| ready(Response::builder().status(status()).body(String::new())));
-    let request = Request::get(BASE).body(()).unwrap();
+    let request = Request::get(BASE).body(String::new()).unwrap();
     assert_eq!(adapter.layer(service).oneshot(request).await.unwrap().status(), 200);
 }
 

@@ -64,7 +64,7 @@ impl Server {
     async fn ours(self: &Arc<Self>, firm: usize, adapter: &Adapter) -> bool {
         let server = self.clone();
         let service = adapter.layer(service_fn(move |_| server.clone().download(firm)));
-        let request = Request::get(format!("{BASE}/invoices/ksef/1")).body(()).unwrap();
+        let request = Request::get(format!("{BASE}/invoices/ksef/1")).body(String::new()).unwrap();
         service.oneshot(request).await.is_ok_and(|response| response.status() == 200)
     }
 

@@ -36,7 +36,7 @@ async fn send(is_write: bool, path: String, token: String, answers: Vec<Response
         ready(Ok::<_, std::io::Error>(answer))
     });
     let request = Request::builder().method(if is_write { "PATCH" } else { "GET" });
-    let Ok(request) = request.uri(format!("{BASE}/{path}")).body(()) else { return };
+    let Ok(request) = request.uri(format!("{BASE}/{path}")).body(String::new()) else { return };
     drop(adapter.layer(service).oneshot(request).await);
 
     let given = given.lock().unwrap();

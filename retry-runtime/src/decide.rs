@@ -167,7 +167,7 @@ pub(crate) fn heard_beyond(plan: &Plan, mut report: Report) -> Report {
         (report.has_given_up, report.veto) = (false, None);
     }
     // A shared run has no end of its own at which to pass it on.
-    report.is_of_request &= plan.kind == Kind::SharedRun;
+    report.request.take_if(|_| plan.kind != Kind::SharedRun);
     report.one_further_out()
 }
 
@@ -211,10 +211,10 @@ pub(crate) fn block(failure: &Failure, wait: Duration, has_blocked: bool) -> Opt
     (failure.is_rate_limited() && !has_blocked).then(|| failure.retry_after.unwrap_or(wait))
 }
 
-/// Whether an answer says that the token has to be renewed, and the request sent once more. After a
-/// redirect it is another server's answer, and a second 401 in a row is final.
-pub(crate) fn rejects_token(status: Option<u16>, was_redirected: bool, has_renewed: bool) -> bool {
-    status == Some(401) && !was_redirected && !has_renewed
+/// Whether a failure says that the token has to be renewed. After a redirect, or from a later
+/// middleware, a 401 may be another server's.
+pub(crate) fn rejects_token(status: Option<u16>, delivery: Delivery, was_redirected: bool) -> bool {
+    status == Some(401) && delivery == Delivery::Refused && !was_redirected
 }
 
 /// Whether the service is down, or `None` if this failure says nothing of the service.
@@ -247,7 +247,7 @@ pub(crate) struct Enclosing<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Resend {
     pub(crate) has_copy: bool,
-    /// It is KSeF's token redeem, which works once for each login.
+    /// It is KSeF's token redeem, which works once for each login, and it may have worked.
     pub(crate) is_redeem: bool,
     /// Its response goes to the body whatever the status, or it has been retried in place before.
     pub(crate) stays_in_place: bool,

@@ -1,10 +1,63 @@
 //! Makes text from outside fit for a log.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::fmt::{self, Write};
 
 const LONGEST: usize = 1024;
 const ELLIPSIS: char = '…';
+const MASK: &str = "[token]";
+/// A shorter value would match ordinary words.
+pub(crate) const SHORTEST_SECRET: usize = 8;
+
+/// Puts `[token]` in place of the values that it has been given.
+#[derive(Clone, Default)]
+pub(crate) struct Masker {
+    /// Longest first, since one may contain another.
+    values: Vec<String>,
+    /// Also masks each word of a text that looks like a secret.
+    pub(crate) guesses: bool,
+}
+
+impl Masker {
+    pub(crate) fn add(&mut self, values: impl IntoIterator<Item: Into<String>>) {
+        self.values.extend(values.into_iter().map(Into::into));
+        self.values.sort_by_key(|value| Reverse(value.len()));
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.add(other.values);
+        self.guesses |= other.guesses;
+    }
+
+    pub(crate) fn text(&self, text: &str) -> String {
+        let mask_word = |piece: &str| match piece.trim_end() {
+            word if self.guesses && looks_like_secret(word) => piece.replacen(word, MASK, 1),
+            _ => piece.to_owned(),
+        };
+        self.id(text).split_inclusive(char::is_whitespace).map(mask_word).collect()
+    }
+
+    /// For a code or a request id, which always looks like a secret.
+    pub(crate) fn id(&self, text: &str) -> String {
+        self.values.iter().fold(text.to_owned(), |text, value| mask(value, &text))
+    }
+}
+
+/// A short value is masked only where it stands alone, so that `test` leaves `latest` as it is.
+fn mask(value: &str, text: &str) -> String {
+    let (mut masked, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(value) {
+        let end = start + value.len();
+        let is_in_a_word = text[..start].ends_with(char::is_alphanumeric)
+            || text[end..].starts_with(char::is_alphanumeric);
+        if value.len() >= SHORTEST_SECRET || !is_in_a_word {
+            masked.extend([&text[copied..start], MASK]);
+            copied = end;
+        }
+    }
+    masked + &text[copied..]
+}
 
 /// Shows text as one line of at most 1 KiB, without URLs or tokens.
 pub(crate) struct Clean<'a>(pub(crate) &'a str);
@@ -41,7 +94,7 @@ fn redact<'a>(word: &'a str, previous: &str) -> &'a str {
         names_secret(previous.trim_end_matches([':', '"', '\''])) && looks_like_secret(word);
     // Every JSON Web Token, KSeF's among them, starts with `{"` in base64.
     let is_jwt = word.contains("eyJ") && word.contains('.');
-    if follows_scheme || is_assigned || is_named || is_jwt { "[token]" } else { word }
+    if follows_scheme || is_assigned || is_named || is_jwt { MASK } else { word }
 }
 
 pub(crate) fn names_secret(name: &str) -> bool {

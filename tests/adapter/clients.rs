@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Method, Request};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -13,6 +14,7 @@ use retry_runtime::{AccessToken, Adapter, Group, KsefApiError, KsefLimiters, Quo
 use tower::{Layer, ServiceExt};
 
 use crate::Result;
+use crate::later::Later;
 use crate::support::quick;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +29,8 @@ pub enum Via {
 pub struct Client {
     pub via: Via,
     pub adapter: Adapter,
+    /// Stands after the middleware or the layer.
+    pub later: Later,
     v013: reqwest::Client,
     v012: reqwest_012::Client,
     hyper: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
@@ -34,11 +38,13 @@ pub struct Client {
 
 impl Client {
     pub fn new(via: Via, adapter: Adapter) -> Self {
+        let one_hop = reqwest_012::redirect::Policy::limited(1);
         Self {
             via,
             adapter,
+            later: Later::default(),
             v013: reqwest::Client::builder().no_proxy().build().unwrap(),
-            v012: reqwest_012::Client::builder().no_proxy().build().unwrap(),
+            v012: reqwest_012::Client::builder().no_proxy().redirect(one_hop).build().unwrap(),
             hyper: hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http(),
         }
     }
@@ -81,16 +87,18 @@ impl Client {
                 return Ok(adapter.send(builder).await?.into_bytes());
             }
             Via::Middleware => {
-                let client =
-                    reqwest_middleware::ClientBuilder::new(self.v013.clone()).with(adapter).build();
+                let client = reqwest_middleware::ClientBuilder::new(self.v013.clone())
+                    .with(adapter)
+                    .with(self.later.clone())
+                    .build();
                 let (head, body) =
                     http::Response::from(client.execute(request.try_into().unwrap()).await?)
                         .into_parts();
                 (head, body.collect().await.map_err(KsefApiError::from))
             }
             Via::Tower => {
-                let response =
-                    adapter.layer(self.hyper.clone()).oneshot(request.map(Full::new)).await?;
+                let service = adapter.layer(self.later.around(self.hyper.clone()));
+                let response = service.oneshot(request.map(Full::new)).boxed().await?;
                 let (head, body) = response.into_parts();
                 (head, body.collect().await)
             }

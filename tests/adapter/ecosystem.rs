@@ -91,7 +91,7 @@ async fn plain_sends_of_an_invoice_in_anyhow_go_once() {
 #[tokio::test]
 async fn a_layer_retries_an_unknown_error_and_keeps_trailers() {
     let calls = Arc::new(AtomicU32::new(0));
-    let server = service_fn(move |_: http::Request<()>| {
+    let server = service_fn(move |_: http::Request<String>| {
         let is_first = calls.fetch_add(1, Ordering::Relaxed) == 0;
         let trailers = [(http::header::ETAG, "1".parse().unwrap())].into_iter().collect();
         let frames =
@@ -103,10 +103,43 @@ async fn a_layer_retries_an_unknown_error_and_keeps_trailers() {
     });
     let adapter = Adapter::new("http://api.test").unwrap().policy(quick());
     let response: Result<_, KsefApiError> =
-        adapter.layer(server).oneshot(http::Request::new(())).await;
+        adapter.layer(server).oneshot(http::Request::new(String::new())).await;
     let response = response.unwrap();
     assert!(!http_body::Body::is_end_stream(response.body()));
     let collected = response.collect().await.unwrap();
     assert_eq!(collected.trailers().unwrap()["etag"], "1");
     assert_eq!(collected.to_bytes(), "x");
+}
+
+#[tokio::test]
+async fn reqwest_012_gets_no_token_while_it_would_follow_two_redirects() {
+    use reqwest_012::redirect::Policy;
+    let setup = Setup::start(Via::Reqwest012).await;
+    for (policy, is_sent) in
+        [(Policy::default(), false), (Policy::limited(2), false), (Policy::none(), true)]
+    {
+        let http = reqwest_012::Client::builder().no_proxy().redirect(policy).build().unwrap();
+        let sent = setup.client.adapter.send(http.get(setup.url("/rate-limits"))).await;
+        assert_eq!((sent.is_ok(), setup.seen("/")), (is_sent, is_sent.into()));
+        assert!(sent.err().is_none_or(|it| it.to_string().contains("Policy::none()") && !it.maybe_processed()));
+    }
+}
+
+#[tokio::test]
+async fn our_error_keeps_its_meaning_inside_reqwests() {
+    let setup = Setup::start(Via::Reqwest013).await;
+    setup.ksef.script("/", [Fault::Html(200), Fault::Json(400), Fault::Json(500)]);
+    let errors = [setup.download("1").await, setup.write().await, setup.write().await];
+    for error in errors.map(Result::unwrap_err) {
+        let meaning =
+            |it: &KsefApiError| (it.kind(), it.maybe_processed(), it.classify().is_transient());
+        let expected = meaning(&error);
+        let body = StreamBody::new(futures_util::stream::iter([Err::<Frame<Bytes>, _>(error)]));
+        let response = reqwest::Response::from(http::Response::new(reqwest::Body::wrap(body)));
+        let wrapped = response.bytes().await.unwrap_err();
+        assert_eq!(
+            (wrapped.classify().is_transient(), meaning(&wrapped.into())),
+            (expected.2, expected)
+        );
+    }
 }

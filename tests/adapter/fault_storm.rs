@@ -9,6 +9,7 @@ use retry_runtime::{RetryPolicy, ksef_retry};
 use serde_json::{Value, json};
 
 use crate::clients::{Setup, Via};
+use crate::later::Later;
 use crate::support::ClosedPort;
 use crate::{Result, through_every_client};
 
@@ -28,7 +29,20 @@ async fn send_in_a_call(setup: &Setup, session: &str, hash: &str) -> Result {
 }
 
 async fn no_write_is_applied_twice(via: Via) {
-    let (mut setup, closed) = (Setup::start(via).await, ClosedPort::new());
+    storm(Setup::start(via).await, true).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn nor_under_a_later_middleware_or_layer_that_waits_fails_and_rewrites() {
+    for via in [Via::Middleware, Via::Tower] {
+        let mut setup = Setup::start(via).await;
+        setup.client.later = Later::at_random("invoice-");
+        storm(setup, false).await;
+    }
+}
+
+async fn storm(mut setup: Setup, must_half_arrive: bool) {
+    let (via, closed) = (setup.client.via, ClosedPort::new());
     let policy = RetryPolicy::builder().max_attempts(6).base_delay_ms(1).attempt_timeout_ms(1000);
     setup.client = setup.client.with(|adapter| adapter.policy(policy.build().unwrap()));
     let opened: Value = serde_json::from_slice(&setup.write().await.unwrap()).unwrap();
@@ -78,5 +92,5 @@ async fn no_write_is_applied_twice(via: Via) {
     });
     let applied: Vec<_> =
         stream::iter(writes).buffer_unordered(128).map(Result::unwrap).collect().await;
-    assert!(applied.iter().sum::<usize>() > WRITES / 2);
+    assert!(applied.iter().sum::<usize>() > WRITES / if must_half_arrive { 2 } else { 4 });
 }

@@ -6,6 +6,7 @@ mod combinations;
 mod ecosystem;
 mod fault_storm;
 mod in_calls;
+mod later;
 mod model;
 mod pacing;
 mod random_limiters;
@@ -14,6 +15,7 @@ mod suite;
 mod support;
 mod timing;
 mod token;
+mod uploads;
 
 type Result<T = (), E = retry_runtime::KsefApiError> = std::result::Result<T, E>;
 

@@ -18,7 +18,7 @@ pub type Answer = std::io::Result<Response<Full<Bytes>>>;
 
 #[derive(Clone)]
 pub struct Model {
-    service: BoxCloneSyncService<Request<Bytes>, Response<Full<Bytes>>, std::io::Error>,
+    service: BoxCloneSyncService<Request<Full<Bytes>>, Response<Full<Bytes>>, std::io::Error>,
     arrivals: Arc<Mutex<Vec<Arrival>>>,
 }
 
@@ -29,13 +29,13 @@ pub struct Arrival {
 }
 
 impl Model {
-    pub fn new<F>(answer: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(answer: impl Fn(Request<Full<Bytes>>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Answer> + Send + 'static,
     {
         let (answer, arrivals) = (Arc::new(answer), Arc::<Mutex<Vec<_>>>::default());
         let log = arrivals.clone();
-        let service = service_fn(move |request: Request<Bytes>| {
+        let service = service_fn(move |request: Request<Full<Bytes>>| {
             log.lock().unwrap().push(Arrival { at: Instant::now(), token: token_of(&request) });
             answer(request)
         });
@@ -57,7 +57,7 @@ impl Model {
         url: &str,
         body: Bytes,
     ) -> Result<Bytes> {
-        let request = Request::builder().method(method).uri(url).body(body).unwrap();
+        let request = Request::builder().method(method).uri(url).body(Full::new(body)).unwrap();
         let (head, body) = adapter.layer(self.service.clone()).oneshot(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         if head.status.is_success() {
@@ -80,7 +80,7 @@ impl Model {
     }
 }
 
-pub fn token_of(request: &Request<Bytes>) -> Option<String> {
+pub fn token_of(request: &Request<Full<Bytes>>) -> Option<String> {
     Some(
         request
             .headers()

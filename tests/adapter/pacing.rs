@@ -31,7 +31,7 @@ struct Ksef {
 }
 
 impl Ksef {
-    fn serve(&mut self, request: &http::Request<Bytes>) -> Answer {
+    fn serve(&mut self, request: &http::Request<http_body_util::Full<Bytes>>) -> Answer {
         let (path, token) = (request.uri().path(), token_of(request));
         let (firm, group, limits) = if path.ends_with("/refresh") {
             (String::new(), "anonymous", [60, -1, -1])
@@ -62,7 +62,7 @@ impl Ksef {
         let mut body = path.to_owned();
         if group == "anonymous" {
             body = format!("token-{}", self.tokens.len());
-            let firm = String::from_utf8(request.body().to_vec()).unwrap();
+            let firm = request.uri().query().unwrap().to_owned();
             self.tokens.insert(body.clone(), (firm, Instant::now() + TOKEN_LIFE));
         }
         Ok(http::Response::new(body.into()))
@@ -114,8 +114,8 @@ async fn simulate(share_of_faults: f64) -> (Duration, u32, u32) {
         let adapter = anonymous.token_source(move || {
             let (model, anonymous) = login.clone();
             async move {
-                let url = format!("{BASE}/auth/token/refresh");
-                let token = model.send(&anonymous, "POST", &url, firm.to_string().into()).await?;
+                let url = format!("{BASE}/auth/token/refresh?{firm}");
+                let token = model.send(&anonymous, "POST", &url, Bytes::new()).await?;
                 Ok(AccessToken::new(String::from_utf8_lossy(&token)).valid_for(TOKEN_LIFE))
             }
         });

@@ -32,6 +32,9 @@ through_every_client! {
     inside_a_call_its_timing_applies_and_attempts_do_not_multiply
     a_paging_loop_goes_on_from_the_page_that_failed
     a_redeem_is_not_retried_in_place
+    a_redeem_that_was_refused_is_sent_again
+    a_cut_answer_of_another_api_is_retried
+    a_storage_link_on_the_apis_host_gets_no_token
     only_a_method_that_expects_a_body_announces_an_empty_one
 }
 
@@ -304,5 +307,38 @@ async fn only_a_method_that_expects_a_body_announces_an_empty_one(via: Via) {
             has_length,
             "{method} {path}"
         );
+    }
+}
+
+async fn a_redeem_that_was_refused_is_sent_again(via: Via) {
+    let setup = Setup::start(via).await;
+    setup.ksef.script("/redeem", [Fault::TooManyRequests(0), Fault::reply(200, &json!({}))]);
+    setup.client.post(setup.url("/auth/token/redeem"), &json!({})).await.unwrap();
+
+    let (closed, (log, retries)) = (ClosedPort::new(), std::sync::mpsc::channel());
+    let adapter = Adapter::ksef(closed.url(), setup.limiters).unwrap().policy(quick());
+    let client = Client::new(via, adapter.on_retry(move |_, _| log.send(()).unwrap()));
+    client.post(closed.url() + "/auth/token/redeem", &json!({})).await.unwrap_err();
+    assert_eq!(retries.try_iter().count(), 2);
+}
+
+async fn a_cut_answer_of_another_api_is_retried(via: Via) {
+    let mut setup = Setup::start(via).await;
+    setup.client.adapter = Adapter::new(setup.url("")).unwrap().policy(quick());
+    setup.ksef.script("/", [Fault::CutOff(200), Fault::reply(200, &json!([]))]);
+    assert_eq!(setup.client.get(setup.url("/orders")).await.unwrap(), "[]");
+}
+
+async fn a_storage_link_on_the_apis_host_gets_no_token(via: Via) {
+    let setup = Setup::start(via).await;
+    let origin = setup.ksef.url().trim_end_matches("/v2");
+    let adapter = Adapter::ksef(origin, setup.limiters.clone()).unwrap();
+    let client =
+        Client::new(via, adapter.token_source(async || Ok(retry_runtime::AccessToken::new("t"))));
+    for (path, has_token) in
+        [("/storage/a?sig=1", false), ("/Storage/b", false), ("/v2/storage", true)]
+    {
+        drop(client.get(format!("{origin}{path}")).await);
+        assert_eq!(setup.ksef.seen(path)[0].headers.contains_key("authorization"), has_token);
     }
 }

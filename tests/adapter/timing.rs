@@ -39,7 +39,7 @@ async fn silence_is_a_timeout_and_an_upload_gets_longer() {
 async fn a_slow_body_is_no_timeout_but_a_silent_one_is() {
     let adapter = Adapter::ksef(BASE, KsefLimiters::new().context("a")).unwrap().policy(once());
     for (gap, expected) in [(99, (true, 297)), (101, (false, 100))] {
-        let server = service_fn(move |_: http::Request<()>| async move {
+        let server = service_fn(move |_: http::Request<String>| async move {
             let pieces = stream::iter(0..3).then(move |_| async move {
                 sleep(secs(gap)).await;
                 Ok::<_, Infallible>(http_body::Frame::data(Bytes::from("x")))
@@ -48,7 +48,7 @@ async fn a_slow_body_is_no_timeout_but_a_silent_one_is() {
         });
         let (start, request) =
             (Instant::now(), http::Request::get(format!("{BASE}/invoices/ksef/1")));
-        let response = adapter.layer(server).oneshot(request.body(()).unwrap()).await;
+        let response = adapter.layer(server).oneshot(request.body(String::new()).unwrap()).await;
         assert_eq!((response.is_ok(), start.elapsed().as_secs()), expected);
         if let Ok(response) = response {
             assert_eq!(response.collect().await.unwrap().to_bytes(), "xxx");

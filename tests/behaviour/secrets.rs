@@ -162,3 +162,34 @@ async fn a_secret_is_hidden_in_each_form_in_which_it_is_quoted() {
     let error = query("order=a1b2c3d4e5").send_ksef().await.unwrap_err();
     assert_eq!(error.message(), "no order a1b2c3d4e5");
 }
+
+#[tokio::test]
+async fn what_only_may_be_a_secret_is_kept_but_not_printed() {
+    const NUMBER: &str = "5213456784-20261001-0000000000AB-00";
+    let (ksef, log) = (StandIn::unlimited().await, Log::start());
+    // A sensitive default header cannot be read, so any word of a 403 may be its value.
+    let mut key = reqwest::header::HeaderValue::from_static("unreadable");
+    key.set_sensitive(true);
+    let headers = [(reqwest::header::AUTHORIZATION, key)].into_iter().collect();
+    let http = reqwest::Client::builder().no_proxy().default_headers(headers).build().unwrap();
+    for (status, quote) in [(404, "7010001453"), (403, NUMBER)] {
+        let message = format!("{quote} has no such invoice");
+        let id = ("x-request-id".into(), format!("7010001453/{SECRET}"));
+        ksef.script(
+            "/",
+            [Fault::Reply(status, vec![id], json!({"message": message}).to_string().into())],
+        );
+        let get = || http.get(ksef.url()).header("x-nip", "7010001453").header("x-api-key", SECRET);
+        let error = retry_runtime::with_http_retry(|| get().send_ksef(), crate::support::once())
+            .await
+            .unwrap_err();
+        assert_eq!((error.message(), error.request_id()), (&*message, Some("7010001453/[token]")));
+        let printed = format!("{error} {error:?} {:?}", log.events());
+        assert!(
+            printed.contains("giving up")
+                && !printed.contains(quote)
+                && !printed.contains("7010001453"),
+            "{printed}"
+        );
+    }
+}

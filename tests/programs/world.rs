@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all, try_join_all};
 use http::Method;
@@ -185,7 +184,7 @@ impl<'a> World<'a> {
                     let server = self.server.clone();
                     let service = adapter.layer(service_fn(move |it| server.clone().answer(it)));
                     let request = http::Request::builder().method(method).uri(url);
-                    let response = service.oneshot(request.body(Bytes::new()).unwrap()).await?;
+                    let response = service.oneshot(request.body(String::new()).unwrap()).await?;
                     match response.status() {
                         status if status.is_success() => Ok(()),
                         status => Err(KsefApiError::from_response(status, response.headers(), &[])),

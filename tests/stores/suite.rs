@@ -136,7 +136,7 @@ pub async fn a_request_can_need_two_shared_limiters(pair: Pair) {
             std::future::ready(http::Response::builder().body(String::new()))
         }));
         service
-            .oneshot(http::Request::get("http://api.test/sessions").body(()).unwrap())
+            .oneshot(http::Request::get("http://api.test/sessions").body(String::new()).unwrap())
             .await
             .unwrap();
     };

@@ -12,7 +12,7 @@ pub use token::AccessToken;
 use crate::breaker::Breaker;
 use crate::call::{Controls, Retry};
 use crate::error::{Classify, Failure, KsefApiError, Verdict};
-use crate::ksef::ContextLimiters;
+use crate::ksef::{ContextLimiters, route};
 use crate::limiter::Limiter;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
@@ -161,7 +161,11 @@ impl Adapter {
         read_mode: ReadMode,
     ) -> (Target, Options<'_>, Controls) {
         let settings = &*self.0;
-        let rest = settings.base.rest_of(&head.address);
+        let is_for_ksef = settings.ksef.is_some() || route::is_ksef_host(head.address.host);
+        let rest = settings
+            .base
+            .rest_of(&head.address)
+            .filter(|it| !(is_for_ksef && route::is_storage(it)));
         let target = Target::of(head, rest.filter(|_| settings.ksef.is_some()));
 
         let (mut options, mut controls) = (Options::new(read_mode), Controls::default());

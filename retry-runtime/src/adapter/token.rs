@@ -11,7 +11,7 @@ use tokio::task;
 use tokio::time::Instant;
 
 use crate::call::{Controls, run_once};
-use crate::error::{Classify, Delivery, ErrorKind, Flag, KsefApiError, Report};
+use crate::error::{Classify, Delivery, ErrorKind, KsefApiError, Report};
 use crate::plan::{Kind, Plan};
 use crate::policy::{LONGEST_BLOCK, RetryPolicy};
 use crate::request::{Bearer, LONGEST_SILENCE, Tokens};
@@ -153,8 +153,9 @@ impl Tokens for TokenCache {
         Box::pin(self.wait_for_fetch())
     }
 
-    fn reject(&self, number: u64) {
-        lock(&self.0.state).token.take_if(|token| token.bearer.number == number);
+    fn reject(&self, number: u64, is_second: bool) -> bool {
+        lock(&self.0.state).token.take_if(|token| token.bearer.number == number && !is_second);
+        !is_second
     }
 
     fn reject_if_in_doubt(&self) -> bool {
@@ -255,14 +256,9 @@ impl Drop for Fetcher {
 }
 
 /// The source's error, as the error of a request that had to go without a token.
-fn as_unsent(mut error: KsefApiError) -> KsefApiError {
-    let facts = error.facts_mut();
-    if facts.delivery != Delivery::HeldBack {
-        facts.delivery = Delivery::NotSent;
-    }
+fn as_unsent(error: KsefApiError) -> KsefApiError {
+    let error = error.unsent();
     let cause = error.inner();
-    cause.lower(Flag::FromWrite);
-    cause.lower(Flag::MaybeProcessed);
     // One failure must not block a limiter or count against a breaker once for each caller.
     cause.set_report(Report { has_given_up: cause.report().has_given_up, ..Report::of_a_copy() });
     error

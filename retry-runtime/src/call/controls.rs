@@ -163,16 +163,26 @@ impl Controls {
     /// Ends the attempt, and tells the breakers whether the service `is_down`.
     #[inline]
     pub(crate) fn leave(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
-        self.stage = Stage::BetweenAttempts;
         if let Some(gates) = &mut self.gates {
-            gates.leave(is_down);
+            if let Stage::Running(_) = self.stage {
+                gates.permits.spend();
+            }
+            gates.return_passes(is_down);
         }
+        self.stage = Stage::BetweenAttempts;
+    }
+
+    /// Puts off an attempt that has been let in. It keeps its slots.
+    pub(crate) fn pause(&mut self) {
+        self.stage = Stage::BetweenAttempts;
+        self.gates.iter_mut().for_each(|gates| gates.permits.step_aside());
+        self.leave(|_| None);
     }
 
     /// Frees what was taken for an attempt that will not be made now.
     pub(crate) fn turn_back(&mut self) {
-        self.gates.iter_mut().for_each(|gates| gates.permits.step_aside());
-        self.leave(|_| None);
+        self.pause();
+        self.gates.iter_mut().for_each(|gates| gates.permits.give_back());
     }
 
     /// Ends a failed attempt, and charges it to the limiter and the breakers that have not had it.

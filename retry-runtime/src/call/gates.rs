@@ -63,9 +63,8 @@ impl Gates {
         Poll::Ready(Ok(()))
     }
 
-    /// Spends the slots, and tells each breaker whether the service `is_down`, if that is known.
-    pub(super) fn leave(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
-        self.permits.spend();
+    /// Tells each breaker whether the service `is_down`, if that is known.
+    pub(super) fn return_passes(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
         for (breaker, pass) in &mut self.breakers {
             if let (Some(pass), Some(is_down)) = (pass.take(), is_down(breaker)) {
                 pass.report(is_down);

@@ -57,7 +57,7 @@ impl Ledger {
         let Inside { counts, report: sum } = &mut lock(&self.0).inside;
         let earlier = sum.clone();
         sum.add(report);
-        if report.is_of_request && keeps_progress && counts.show_progress(0) {
+        if report.request.is_some() && keeps_progress && counts.show_progress(0) {
             sum.veto.get_or_insert(Veto { outcome: Outcome::Exhausted, depth: 0 });
         }
         earlier

@@ -75,7 +75,7 @@ impl Settling<'_> {
     ) -> Option<R> {
         let may_hide_a_write = convert.is_some() && self.plan.idempotent != Some(true);
         let mut convert = |error| convert.as_mut().map(|convert| R::from_error(convert(error)));
-        let failure = match ending {
+        let mut failure = match ending {
             Err(refusal) if self.controls.as_ref().is_some_and(|it| !it.is_running()) => {
                 return convert(self.end_unadmitted(refusal));
             }
@@ -83,7 +83,7 @@ impl Settling<'_> {
             Ok(ref result) => classify(result.error()?),
         };
         // A cutoff is judged before it is converted, since the user's type may keep only a part.
-        let retry = self.retry_or_end(&failure);
+        let retry = self.retry_or_end(&mut failure);
         let result = ending.map_or_else(&mut convert, Some)?;
         let (Some((retry, report)), Some(error)) = (retry, result.error()) else {
             return Some(result);
@@ -97,13 +97,16 @@ impl Settling<'_> {
             self.end(&write.classify(), report, Outcome::WriteGuard);
             return convert(write);
         }
-        let may_be_refused = self.controls.is_some() || report.is_of_request;
+        let may_be_refused = self.controls.is_some() || report.request.is_some();
         self.tries.wait(self.plan.name, &failure, retry, may_be_refused);
         None
     }
 
-    fn retry_or_end(&mut self, failure: &Failure) -> Option<(Retry, Report)> {
+    fn retry_or_end(&mut self, failure: &mut Failure) -> Option<(Retry, Report)> {
         let (plan, mut inside) = (self.plan, self.tries.close(failure));
+        // A 401 is reported only if the body can send its stream anew, with the renewed token.
+        failure.transient |=
+            failure.status == Some(401) && matches!(inside.report.request, Some((Some(401), _)));
         // The error may be all that is known of a request: one in another task, or another client's.
         let is_write = failure.from_write && plan.idempotent != Some(true);
         if failure.from_write || failure.delivery == Delivery::Unknown {

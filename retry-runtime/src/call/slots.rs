@@ -25,7 +25,7 @@ pub(crate) struct Permits {
     /// Innermost first. A request or call inside the attempt may take a permit over.
     held: SmallVec<[(Limiter, Mutex<Option<Permit>>); 1]>,
     queueing: Option<Queueing>,
-    /// It had its slots and gave them back, so it keeps its place before those that came later.
+    /// It has had its slots, so it keeps its place before those that came later.
     has_stepped_aside: bool,
 }
 
@@ -100,8 +100,8 @@ impl Permits {
         if let Some(queueing) = &self.queueing {
             return Some(queueing.at);
         }
-        // While a store answered for one limiter, another may have been blocked.
-        let may_be_stale = has_waited && self.held.len() > 1;
+        // While it waited for something else, a slot may have lapsed or been blocked.
+        let may_be_stale = self.has_stepped_aside || (has_waited && self.held.len() > 1);
         self.permits().position(|permit| {
             if let Some(stale) = permit.take_if(|it| may_be_stale && !it.is_usable()) {
                 stale.give_back();
@@ -110,10 +110,9 @@ impl Permits {
         })
     }
 
-    /// Undoes `poll_take`, however far it got, since nothing will be sent now.
+    /// Leaves any line, since nothing will be sent now.
     pub(super) fn step_aside(&mut self) {
         (self.queueing, self.has_stepped_aside) = (None, true);
-        self.give_back();
     }
 
     /// Ends the slots, which then count for one more window.
@@ -121,7 +120,7 @@ impl Permits {
         self.permits().for_each(|permit| *permit = None);
     }
 
-    fn give_back(&mut self) {
+    pub(super) fn give_back(&mut self) {
         self.permits().filter_map(Option::take).for_each(Permit::give_back);
     }
 

@@ -117,8 +117,10 @@ impl Tries {
         if self.maybe_processed {
             origin.raise(Flag::MaybeProcessed);
         }
-        match report.retried {
-            Some((status, attempts)) if status == failure.status => origin.set_attempts(attempts),
+        match report.request {
+            Some((status, attempts @ 2..)) if status == failure.status => {
+                origin.set_attempts(attempts)
+            }
             // A call that only passes an error on keeps the count of the inner call that made it.
             _ if self.failed == 1 => {}
             _ => origin.set_attempts(self.failed),

@@ -7,7 +7,7 @@ use std::io;
 
 use crate::call::Mark;
 use crate::decide::Counts;
-use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
+use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError, chain};
 use crate::ksef::route;
 use crate::text::Clean;
 
@@ -20,9 +20,7 @@ pub(crate) fn search(error: &(dyn Error + 'static)) -> Option<Failure> {
 pub(crate) fn search_below(outer: &dyn Display, error: &(dyn Error + 'static)) -> Option<Failure> {
     chain(error).enumerate().find_map(|(depth, link)| {
         let own = link.downcast_ref::<Cause>().map(Failure::from);
-        // hyper-util is not a dependency, so its connect error is recognised by its text.
-        let connecting =
-            || (link.to_string() == "client error (Connect)").then(|| connect_failure(link));
+        let connecting = || is_hyper_connect(link).then(|| connect_failure(link));
         own.or_else(|| super::meaning_of(link)).or_else(connecting).or_else(|| {
             let io = link.downcast_ref::<io::Error>()?;
             let wraps_ours =
@@ -129,6 +127,21 @@ pub(crate) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefA
     // Record the write in the attempt, in case the body goes on and fails with another error.
     Mark::new(Counts::in_doubt(true));
     converted.of_write()
+}
+
+/// Converts the error of code between the adapter and the socket, which may have failed after the
+/// request had gone. One that nothing in its chain explains is of the kind `otherwise`.
+pub(super) fn unproved(error: &(dyn Error + 'static), otherwise: ErrorKind) -> KsefApiError {
+    let failure = search(error).unwrap_or(Failure::of(otherwise, Delivery::Unknown));
+    let mut converted = convert(error, &Failure { from_write: false, ..failure });
+    converted.facts_mut().delivery = Delivery::Unknown;
+    converted.inner().raise(Flag::MaybeProcessed);
+    converted
+}
+
+/// Whether this is hyper-util's error for a failed connect. That crate is not a dependency.
+pub(super) fn is_hyper_connect(error: &(dyn Error + 'static)) -> bool {
+    error.to_string() == "client error (Connect)"
 }
 
 impl KsefApiError {

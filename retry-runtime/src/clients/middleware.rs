@@ -8,7 +8,7 @@ use http::response::Builder;
 use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
-use super::foreign::{convert, search};
+use super::foreign::{convert, search, unproved};
 use super::pin_in_place;
 use super::v013::binding::{Execute, Reqwest};
 use crate::adapter::Adapter;
@@ -40,13 +40,24 @@ impl Middleware for Adapter {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
                     Some(Behind::Response(received)) => received,
-                    Some(Behind::Error(error)) => return Err(error),
+                    Some(Behind::Error(error)) => return Err(with_doubt(error, failed.error)),
                     None => return Err(Error::middleware(failed.error)),
                 },
             };
             Ok(rebuild(received, sender.transport.take_last_url()))
         })
     }
+}
+
+/// Adds our error to that of a write which may have taken effect, unless it says so itself.
+fn with_doubt(error: Error, ours: KsefApiError) -> Error {
+    if !ours.classify().from_write || error.classify().delivery == Delivery::Unknown {
+        return error;
+    }
+    Error::Middleware(match error {
+        Error::Middleware(error) => error.context(ours),
+        Error::Reqwest(error) => return with_doubt(Error::middleware(error), ours),
+    })
 }
 
 fn rebuild(Received { mut head, mut body, .. }: Received<Body>, url: Url) -> Response {
@@ -84,15 +95,15 @@ impl Execute for Rest<'_> {
         }
     }
 
-    fn explain(error: &Error) -> KsefApiError {
+    /// A later middleware may fail after the request has gone, and with an error of any kind. So
+    /// only reqwest's own error for this URL can show that the request had no effect.
+    fn explain(error: &Error, is_own: impl Fn(&Url) -> bool) -> KsefApiError {
         match (Self::as_reqwest(error), error) {
-            (None, Error::Middleware(error)) => {
-                // A later middleware may fail before or after the request has gone.
-                let unknown = Failure::of(ErrorKind::Client, Delivery::Unknown);
-                let known = search(error.as_ref()).map(|it| Failure { from_write: false, ..it });
-                convert(error.as_ref(), &known.unwrap_or(unknown))
+            (Some(error), _) if error.url().is_some_and(&is_own) => {
+                reqwest::Client::explain(error, is_own)
             }
-            (Some(error), _) | (_, Error::Reqwest(error)) => reqwest::Client::explain(error),
+            (_, Error::Middleware(error)) => unproved(error.as_ref(), ErrorKind::Client),
+            (_, Error::Reqwest(error)) => unproved(error, ErrorKind::Client),
         }
     }
 }
@@ -102,7 +113,10 @@ impl Classify for Error {
     fn classify(&self) -> Failure {
         match self {
             Self::Reqwest(error) => error.classify(),
-            Self::Middleware(error) => search(error.as_ref()).unwrap_or(Failure::permanent()),
+            Self::Middleware(error) => {
+                let ours = error.downcast_ref().map(KsefApiError::classify);
+                ours.or_else(|| search(error.as_ref())).unwrap_or(Failure::permanent())
+            }
         }
     }
 }

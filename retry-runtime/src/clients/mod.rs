@@ -15,6 +15,7 @@ mod tower;
 #[path = "."]
 mod v013 {
     use ::reqwest;
+    const LEAKS_TOKENS: bool = false;
     #[path = "reqwest/mod.rs"]
     pub(super) mod binding;
 }
@@ -24,6 +25,7 @@ mod v013 {
 #[allow(clippy::duplicate_mod)]
 mod v012 {
     use ::reqwest_012 as reqwest;
+    const LEAKS_TOKENS: bool = true;
     #[path = "reqwest/mod.rs"]
     mod binding;
 }

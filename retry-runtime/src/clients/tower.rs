@@ -1,27 +1,27 @@
 //! `Adapter` as a tower layer.
 
-use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::CONTENT_LENGTH;
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{Empty, Full};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::foreign::{convert, search};
+use super::foreign::{connect_failure, convert, is_hyper_connect, unproved};
 use super::pin_in_place;
 use crate::adapter::Adapter;
-use crate::error::{Delivery, ErrorKind, Failure, KsefApiError};
+use crate::error::{Delivery, ErrorKind, KsefApiError, chain};
 use crate::request::{
     self, Address, Behind, Dispatch, Head, ReadAhead, ReadMode, Sender, Sent, Transport,
 };
+use crate::sync::{get_mut, lock};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -36,7 +36,7 @@ impl<S> Layer<S> for Adapter {
 }
 
 /// An HTTP service behind an [`Adapter`]. It is always ready: each attempt waits for a clone of the
-/// inner service to be ready, so that no capacity is held during a wait.
+/// inner service to be ready, as in any queue, and holds no capacity during other waits.
 #[derive(Clone, Debug)]
 pub struct AdapterService<S> {
     adapter: Adapter,
@@ -48,7 +48,7 @@ where
     S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Into<BoxError>,
-    B: Clone + Send + 'static,
+    B: Body + Clone + Send + 'static,
     R: Body + Send + 'static,
     R::Error: Into<BoxError>,
 {
@@ -61,8 +61,9 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (service, body_len) = (self.inner.clone(), request.body().size_hint().exact());
         let (adapter, transport) =
-            (self.adapter.clone(), Inner { service: self.inner.clone(), request });
+            (self.adapter.clone(), Inner { service, readying: None, request, body_len });
         pin_in_place(move || async move {
             let prepared = adapter.prepare(&transport.head(), ReadMode::Ahead);
             let received = match Sender::new(transport, prepared).send().await {
@@ -72,14 +73,17 @@ where
                     _ => return Err(failed.error),
                 },
             };
-            Ok(Response::from_parts(received.head, ResponseBody(received.body)))
+            Ok(Response::from_parts(received.head, ResponseBody(received.body.into())))
         })
     }
 }
 
 struct Inner<S, B> {
     service: S,
+    /// A clone that has been asked to get ready, and its error if it has failed to.
+    readying: Option<Result<S, KsefApiError>>,
     request: Request<B>,
+    body_len: Option<u64>,
 }
 
 type ErasedBody = Pin<Box<dyn Body<Data = Bytes, Error = KsefApiError> + Send>>;
@@ -88,7 +92,7 @@ impl<S, B, R> Transport for Inner<S, B>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone,
     S::Error: Into<BoxError>,
-    B: Clone + 'static,
+    B: Body + Clone,
     R: Body + Send + 'static,
     R::Error: Into<BoxError>,
 {
@@ -107,31 +111,45 @@ where
             path: uri.path(),
             query: uri.query().unwrap_or_default(),
         };
-        let announced = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
-        let body_len = length_of(request.body()).or_else(announced);
-        Head { method: request.method(), address, headers, body_len, is_timed: false }
+        Head {
+            method: request.method(),
+            address,
+            headers,
+            body_len: self.body_len,
+            is_timed: false,
+        }
     }
 
+    /// The clones of some bodies share one stream, which shows in what is left of its length.
     fn has_body(&self) -> bool {
-        true
+        self.body_len.is_some() && self.request.body().size_hint().exact() == self.body_len
+    }
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // A service that has failed must not be used again, so each sending has a clone.
+        if let Ok(service) = self.readying.get_or_insert_with(|| Ok(self.service.clone()))
+            && let Err(error) = ready!(service.poll_ready(cx))
+        {
+            self.readying = Some(Err(explain(&*error.into()).unsent()));
+        }
+        Poll::Ready(())
+    }
+
+    fn release(&mut self) {
+        self.readying = None;
     }
 
     /// A layer that follows redirects belongs outside this one, which then sees each hop.
-    async fn send(&mut self, dispatch: Dispatch<'_>) -> Sent<Self> {
-        let mut request = self.request.clone();
-        dispatch.complete(request.headers_mut());
-        // A service that has failed must not be used again.
-        let mut service = self.service.clone();
-        let ready = poll_fn(|cx| service.poll_ready(cx))
-            .await
-            .map_err(|error| explain(error, Delivery::NotSent));
-        let result = match ready {
-            Ok(()) => {
-                service.call(request).await.map_err(|error| explain(error, Delivery::Unknown))
-            }
-            Err(error) => Err(error),
-        };
-        Sent { result: result.map(|response| response.map(erase)), was_redirected: false }
+    fn send(&mut self, dispatch: Dispatch<'_>) -> impl Future<Output = Sent<Self>> {
+        let departure = dispatch.is_write().then(Arc::default);
+        let sending = self.start(dispatch, departure.clone().map(Departure));
+        async move {
+            let result = match sending {
+                Ok(sending) => answer(sending, departure.as_deref()).await,
+                Err(unsent) => Err(unsent),
+            };
+            Sent { result: result.map(|response| response.map(erase)), was_redirected: false }
+        }
     }
 
     fn explain(&self, error: &KsefApiError) -> KsefApiError {
@@ -143,13 +161,52 @@ where
     }
 }
 
-/// The length of the usual bodies. A request's body need not implement `Body` to pass this layer.
-fn length_of(body: &dyn Any) -> Option<u64> {
-    let bytes = (body.downcast_ref().map(Bytes::len))
-        .or_else(|| body.downcast_ref().map(String::len))
-        .or_else(|| body.downcast_ref().map(Vec::<u8>::len))
-        .or_else(|| body.is::<Empty<Bytes>>().then_some(0));
-    bytes.map(|len| len as u64).or_else(|| body.downcast_ref::<Full<Bytes>>()?.size_hint().exact())
+impl<S: Service<Request<B>>, B: Body + Clone> Inner<S, B> {
+    fn start(
+        &mut self,
+        dispatch: Dispatch<'_>,
+        departure: Option<Departure>,
+    ) -> Result<S::Future, KsefApiError> {
+        let mut service = self.readying.take().expect("the sender has waited for it")?;
+        let mut request = self.request.clone();
+        if request.body().size_hint().exact() != self.body_len {
+            let message = "the request's body was used up while it waited to be sent again";
+            return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, message));
+        }
+        dispatch.complete(request.headers_mut());
+        departure.map(|it| request.extensions_mut().insert(it));
+        Ok(service.call(request))
+    }
+}
+
+async fn answer<T>(
+    sending: impl Future<Output = Result<T, impl Into<BoxError>>>,
+    has_left: Option<&AtomicBool>,
+) -> Result<T, KsefApiError> {
+    let mut sending = pin!(sending);
+    poll_fn(|cx| {
+        // Read first, since the poll that fails to connect drops the request too.
+        let has_left = has_left.is_some_and(|it| it.load(Relaxed));
+        sending.as_mut().poll(cx).map_err(|error| {
+            let error = error.into();
+            match chain(&*error).find(|&link| !has_left && is_hyper_connect(link)) {
+                Some(connect) => convert(connect, &connect_failure(connect)),
+                None => explain(&*error),
+            }
+        })
+    })
+    .await
+}
+
+/// Travels in a write. hyper keeps a request until it has a connection, so a failure to connect
+/// after this was dropped is that of another request, such as a later layer's own.
+#[derive(Clone)]
+struct Departure(Arc<AtomicBool>);
+
+impl Drop for Departure {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 fn erase<R: Body<Error: Into<BoxError>> + Send + 'static>(body: R) -> ErasedBody {
@@ -157,14 +214,8 @@ fn erase<R: Body<Error: Into<BoxError>> + Send + 'static>(body: R) -> ErasedBody
 }
 
 /// An error that nothing in its chain explains counts as a lost connection, as hyper's often are.
-fn explain(error: impl Into<BoxError>, delivery: Delivery) -> KsefApiError {
-    let error = error.into();
-    let mut failure = search(&*error).unwrap_or(Failure::of(ErrorKind::Network, delivery));
-    failure.from_write = false;
-    if delivery == Delivery::NotSent {
-        failure.delivery = delivery;
-    }
-    convert(&*error, &failure)
+fn explain(error: &(dyn Error + 'static)) -> KsefApiError {
+    unproved(error, ErrorKind::Network)
 }
 
 pin_project_lite::pin_project! {
@@ -182,8 +233,7 @@ impl<R: Body<Error: Into<BoxError>>> Body for Erased<R> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, KsefApiError>>> {
-        request::poll_bytes(self.project().body, cx)
-            .map_err(|error| explain(error, Delivery::Unknown))
+        request::poll_bytes(self.project().body, cx).map_err(|error| explain(&*error.into()))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -196,7 +246,8 @@ impl<R: Body<Error: Into<BoxError>>> Body for Erased<R> {
 }
 
 /// The body of a response from an [`AdapterService`]: what was read ahead, and then the rest.
-pub struct ResponseBody(ReadAhead<ErasedBody>);
+// The mutex only makes it `Sync`, which clients such as octocrab ask for.
+pub struct ResponseBody(Mutex<ReadAhead<ErasedBody>>);
 
 impl Body for ResponseBody {
     type Data = Bytes;
@@ -206,15 +257,15 @@ impl Body for ResponseBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, KsefApiError>>> {
-        Pin::new(&mut self.0).poll_frame(cx)
+        Pin::new(get_mut(&mut self.0)).poll_frame(cx)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
+        lock(&self.0).is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
+        lock(&self.0).size_hint()
     }
 }
 

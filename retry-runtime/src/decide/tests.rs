@@ -65,15 +65,16 @@ fn idempotent_says_what_is_a_write() {
 }
 
 #[test]
-fn only_a_first_401_from_the_server_itself_rejects_the_token() {
+fn only_a_401_from_the_server_itself_rejects_the_token() {
+    use Delivery::{Refused, Unknown};
     let cases = [
-        (401, false, false, true),
-        (401, true, false, false),
-        (401, false, true, false),
-        (403, false, false, false),
+        (401, Refused, false, true),
+        (401, Refused, true, false),
+        (401, Unknown, false, false),
+        (403, Refused, false, false),
     ];
-    for (code, was_redirected, has_renewed, expected) in cases {
-        assert_eq!(rejects_token(Some(code), was_redirected, has_renewed), expected);
+    for (code, delivery, was_redirected, expected) in cases {
+        assert_eq!(rejects_token(Some(code), delivery, was_redirected), expected);
     }
 }
 

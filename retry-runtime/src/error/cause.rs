@@ -13,6 +13,7 @@ use std::{io, iter};
 
 use super::{Delivery, ErrorKind, Report};
 use crate::sync::lock;
+use crate::text::Masker;
 
 /// Clones are handles on the same error. A call has only `&E`, and writes its count of attempts,
 /// its flags and its report through such a handle.
@@ -40,6 +41,8 @@ pub(crate) struct Facts {
     pub(crate) context: BTreeMap<String, String>,
     #[cfg(feature = "http")]
     pub(crate) response: Option<Arc<super::KsefResponse>>,
+    /// What in the texts may be a credential.
+    pub(crate) unprinted: Masker,
     pub(crate) verdict: Option<Verdict>,
 }
 

@@ -8,18 +8,19 @@ use crate::text::Clean;
 
 impl Display for KsefApiError {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let masker = &self.inner().facts().unprinted;
         match self.status_code() {
             Some(status) => write!(f, "HTTP {status}")?,
             None => f.write_str(self.kind().describe())?,
         }
         if let Some(code) = self.detail_code() {
-            write!(f, " [{}]", Clean(code))?;
+            write!(f, " [{}]", Clean(&masker.id(code)))?;
         }
         if !self.message().is_empty() {
-            write!(f, ": {}", Clean(self.message()))?;
+            write!(f, ": {}", Clean(&masker.text(self.message())))?;
         }
         if let Some(id) = self.request_id() {
-            write!(f, " (request id {})", Clean(id))?;
+            write!(f, " (request id {})", Clean(&masker.id(id)))?;
         }
         Ok(())
     }
@@ -28,15 +29,17 @@ impl Display for KsefApiError {
 impl Debug for KsefApiError {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         const DETAILS_SHOWN: usize = 8;
-        let details = self.details().iter().take(DETAILS_SHOWN);
+        let masker = &self.inner().facts().unprinted;
+        let details: Vec<_> =
+            self.details().iter().take(DETAILS_SHOWN).map(|it| masker.text(it)).collect();
         let context_keys = self.context().keys();
         f.debug_struct("KsefApiError")
             .field("kind", &self.kind())
             .field("status_code", &self.status_code())
-            .field("detail_code", &self.detail_code().map(Clean))
-            .field("message", &Clean(self.message()))
-            .field("details", &details.map(|text| Clean(text)).collect::<Vec<_>>())
-            .field("request_id", &self.request_id().map(Clean))
+            .field("detail_code", &self.detail_code().map(|it| masker.id(it)).as_deref().map(Clean))
+            .field("message", &Clean(&masker.text(self.message())))
+            .field("details", &details.iter().map(|text| Clean(text)).collect::<Vec<_>>())
+            .field("request_id", &self.request_id().map(|it| masker.id(it)).as_deref().map(Clean))
             .field("retry_after", &self.retry_after())
             .field("context_keys", &context_keys.map(|key| Clean(key)).collect::<Vec<_>>())
             .field("attempts", &self.attempts())

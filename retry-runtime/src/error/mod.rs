@@ -15,6 +15,8 @@ use std::error::Error;
 use std::fmt::Display;
 use std::time::Duration;
 
+use crate::text::Masker;
+
 pub(crate) use cause::{Cause, Facts, Flag, Verdict, chain};
 pub(crate) use delivery::Delivery;
 pub use failure::{Classify, Failure};
@@ -173,6 +175,7 @@ impl KsefApiError {
             context: BTreeMap::new(),
             #[cfg(feature = "http")]
             response: None,
+            unprinted: Masker::default(),
             verdict: None,
         }))
     }
@@ -182,6 +185,17 @@ impl KsefApiError {
     pub(crate) fn of_write(self) -> Self {
         self.0.raise(Flag::FromWrite);
         self.0.raise(Flag::MaybeProcessed);
+        self
+    }
+
+    /// The same failure, as that of a request which it kept from being sent.
+    pub(crate) fn unsent(mut self) -> Self {
+        let facts = self.facts_mut();
+        if facts.delivery != Delivery::HeldBack {
+            facts.delivery = Delivery::NotSent;
+        }
+        self.0.lower(Flag::FromWrite);
+        self.0.lower(Flag::MaybeProcessed);
         self
     }
 

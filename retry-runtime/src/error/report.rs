@@ -6,13 +6,10 @@ use crate::outcome::Outcome;
 
 /// An attempt keeps the sum of those that it gets. An error can cross tasks, so it carries a copy.
 #[derive(Clone, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct Report {
-    /// A request's failure, worth a retry, has gone to the body.
-    pub(crate) is_of_request: bool,
-    /// The status and attempts of a request that was retried in place. Behind the middleware or the
-    /// layer the body makes an error of its own, and only the status shows that it is the same.
-    pub(crate) retried: Option<(Option<u16>, u32)>,
+    /// The status and attempts of a request whose failure, worth a retry, has gone to the body. Behind
+    /// the middleware or the layer the body makes its own error, and only the status ties the two.
+    pub(crate) request: Option<(Option<u16>, u32)>,
     /// It ended, after a retry, on a failure that is still worth one.
     pub(crate) has_given_up: bool,
     /// Why the call whose timing a request went by must not run its body again, outer loop or not.
@@ -39,9 +36,7 @@ impl Report {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        if other.is_of_request {
-            (self.is_of_request, self.retried) = (true, other.retried);
-        }
+        self.request = other.request.or(self.request);
         self.has_given_up |= other.has_given_up;
         if let Some(veto) = other.veto {
             let first = self.veto.get_or_insert(veto);
@@ -68,6 +63,6 @@ impl Report {
 
     /// The part that holds wherever the failure goes: to another task, or another caller.
     pub(crate) fn portable(self) -> Self {
-        Self { is_of_request: false, retried: None, veto: None, ..self }
+        Self { request: None, veto: None, ..self }
     }
 }

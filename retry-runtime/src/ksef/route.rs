@@ -152,6 +152,11 @@ pub(crate) fn is_ksef_url(host: &str, path: &str) -> bool {
     is_ksef_host(host) || (is_loopback(host) && path.contains("/v2/"))
 }
 
+/// Whether a path is that of a signed link, which KSeF serves on its own host but outside its API.
+pub(crate) fn is_storage(path: &str) -> bool {
+    path.get(..9).is_some_and(|start| start.eq_ignore_ascii_case("/storage/"))
+}
+
 /// Whether KSeF has a write at this path, for when the method is not known.
 pub(crate) fn has_write_at(path: &str) -> bool {
     ["POST", "DELETE"].iter().filter_map(|method| Route::find(method, path)).any(|it| it.is_write)
@@ -162,7 +167,7 @@ fn is_same(wanted: &str, found: &[u8]) -> bool {
     wanted.as_bytes() == found || wanted.as_bytes().eq_ignore_ascii_case(found)
 }
 
-fn is_ksef_host(host: &str) -> bool {
+pub(crate) fn is_ksef_host(host: &str) -> bool {
     let host = host.strip_suffix('.').unwrap_or(host).as_bytes();
     host.len().checked_sub(DOMAIN.len()).is_some_and(|at| {
         host[at..].eq_ignore_ascii_case(DOMAIN.as_bytes()) && matches!(host[..at], [] | [.., b'.'])

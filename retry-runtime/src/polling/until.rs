@@ -112,6 +112,7 @@ fn still_pending(last_failure: Option<&Failure>) -> KsefApiError {
     facts.retry_after = failure.retry_after;
     if let Some(last) = last {
         (facts.request_id, facts.details) = (last.request_id.clone(), last.details.clone());
+        facts.unprinted = last.unprinted.clone();
     }
     error
 }

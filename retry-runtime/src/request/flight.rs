@@ -78,31 +78,44 @@ impl<'a> Flight<'a> {
     }
 
     /// Waits out the backoff, and takes a slot.
-    pub(super) fn admit(&mut self) -> impl Future<Output = Ending<()>> {
-        poll_fn(|cx| {
-            admit_write(self.target.safety == Safety::Write)?;
-            ready!(self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx)));
-            self.controls.poll_enter(self.name, cx)
-        })
+    pub(super) fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Ending<()>> {
+        admit_write(self.target.safety == Safety::Write)?;
+        ready!(self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx)));
+        self.controls.poll_enter(self.name, cx)
     }
 
-    /// Gives the slots back and waits for `other`, a token fetch that may need them. The deadline
-    /// applies during the wait, but no attempt times out.
-    pub(super) async fn step_aside<T>(&mut self, other: impl Future<Output = T>) -> Ending<T> {
-        const TICK: Duration = Duration::from_secs(60);
-        self.controls.turn_back();
+    /// Waits, once admitted, for a token or for the client. It keeps its turn, but gives its slots
+    /// back before they would lapse. The deadline applies, and no attempt times out.
+    pub(super) async fn wait_for<T>(
+        &mut self,
+        other: impl Future<Output = T>,
+        gives_way: bool,
+    ) -> Ending<T> {
+        const TICK: Duration = Duration::from_secs(30);
+        self.controls.pause();
         let (mut other, mut wait, mut alarm) = (pin!(other), Mark::default(), Alarm::default());
+        let mut tick = Instant::now() + TICK;
         poll_fn(|cx| {
             if let Poll::Ready(output) = other.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));
             }
-            // A wait has to be renewed, to show that the waiter is still being polled.
-            let tick = Instant::now() + TICK;
-            _ = alarm.poll_urgent(tick, cx);
+            if gives_way {
+                self.controls.turn_back();
+            }
+            while alarm.poll_urgent(tick, cx).is_ready() {
+                self.controls.turn_back();
+                tick = Instant::now() + TICK;
+            }
             wait.wait_until(tick);
             self.controls.poll_cutoff(None, None, cx).map(Err)
         })
         .await
+    }
+
+    /// Whether the call around the request is running its body again after a 401.
+    pub(super) fn follows_a_401() -> bool {
+        let last = frame::with(|frames| frames.innermost_call()?.read(Tries::last_error));
+        last.is_some_and(|error| error.status_code() == Some(401))
     }
 
     /// Runs a step of the exchange with the server.
@@ -169,13 +182,21 @@ impl<'a> Flight<'a> {
         &mut self,
         error: &KsefApiError,
         has_copy: bool,
+        has_new_token: bool,
     ) -> Option<Retry> {
         if self.mark.counts().maybe_processed > 0 {
             error.inner().raise(Flag::MaybeProcessed);
         }
         let stays_in_place = self.hands_response_on || self.lender.is_some();
-        let resend = Resend { has_copy, is_redeem: self.target.is_redeem(), stays_in_place };
-        frame::with(|frames| self.judge(frames, &error.classify(), resend))
+        let resend = Resend { has_copy, is_redeem: self.is_spent_redeem(), stays_in_place };
+        let mut failure = error.classify();
+        failure.transient |=
+            has_new_token && self.own_plan.is_none() && failure.status == Some(401);
+        frame::with(|frames| self.judge(frames, &failure, resend))
+    }
+
+    fn is_spent_redeem(&self) -> bool {
+        self.target.is_redeem() && self.mark.counts().reached > 0
     }
 
     fn judge(&mut self, frames: Frames<'_>, failure: &Failure, resend: Resend) -> Option<Retry> {
@@ -278,11 +299,11 @@ impl<'a> Flight<'a> {
         outcome: Option<Outcome>,
         depth: Option<usize>,
     ) {
-        let tries = self.tries.get_or_insert_default();
+        let (is_spent_redeem, tries) = (self.is_spent_redeem(), self.tries.get_or_insert_default());
         let attempts = tries.failed();
         if is_worth_a_retry {
-            report.is_of_request = self.own_plan.is_none() && !self.target.is_redeem();
-            report.retried = (attempts > 1).then_some((failure.status, attempts));
+            let is_in_a_flow = self.own_plan.is_none() && !is_spent_redeem;
+            report.request = is_in_a_flow.then_some((failure.status, attempts));
             report.has_given_up |= outcome.is_some_and(|it| decide::gives_up(attempts, it));
             report.veto = outcome.zip(depth).map(|(outcome, depth)| Veto { outcome, depth });
             // Its 429 must not block the limiter of a call that does not count this request.
@@ -304,6 +325,8 @@ impl Drop for Flight<'_> {
             let mut report = Report::default();
             report.add_breakers(self.controls.breakers().map(Breaker::id));
             self.mark.tell_holders(&report);
+        } else if !self.controls.is_running() {
+            self.controls.turn_back();
         }
     }
 }

@@ -14,6 +14,7 @@ mod send;
 mod target;
 mod timer;
 mod transport;
+mod upload;
 
 pub(crate) use body::{ReadAhead, poll_bytes};
 pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, ReadMode, Tokens};
@@ -23,3 +24,4 @@ pub(crate) use send::Sender;
 pub(crate) use target::Target;
 pub(crate) use timer::LONGEST_SILENCE;
 pub(crate) use transport::{Address, Dispatch, Head, Sent, Transport};
+pub(crate) use upload::Upload;

@@ -19,18 +19,15 @@ pub(super) fn log(
 ) {
     // One pass over a response's few headers costs less than hashing three names.
     if headers.keys().any(|name| matches!(name.as_str(), WARNING | DEPRECATION | SUNSET)) {
-        log_each(headers, name, route, &secrets());
+        log_each(headers, name, route, secrets());
     }
 }
 
 #[cold]
-fn log_each(headers: &HeaderMap, name: Name, route: Option<&Route>, secrets: &Secrets) {
+fn log_each(headers: &HeaderMap, name: Name, route: Option<&Route>, secrets: Secrets) {
+    let masked = secrets.for_warnings();
     let values = |header| {
-        headers.get_all(header).iter().map(|value| {
-            let mut text = String::from_utf8_lossy(value.as_bytes()).into_owned();
-            secrets.remove_from(&mut text);
-            text
-        })
+        headers.get_all(header).iter().map(|it| masked(&String::from_utf8_lossy(it.as_bytes())))
     };
     for warning in values(WARNING) {
         events::system_warning(&warning);

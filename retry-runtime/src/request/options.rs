@@ -43,8 +43,9 @@ pub(crate) trait Tokens: Sync {
     /// Waits for a new token, and gives its number.
     fn renew(&self) -> Pin<Box<dyn Future<Output = Result<u64, KsefApiError>> + Send + '_>>;
 
-    /// The server has refused the token with this number.
-    fn reject(&self, number: u64);
+    /// The server has refused the token with this number. Says whether another is worth a try, which
+    /// it is not after a request's second 401 in a row.
+    fn reject(&self, number: u64, is_second: bool) -> bool;
 
     /// Drops the token if it may have expired unnoticed, and says whether it did.
     fn reject_if_in_doubt(&self) -> bool;

@@ -1,26 +1,25 @@
 //! Keeps what a request carried out of the errors and events about it. Some servers quote the
 //! credential that they reject.
-
-use std::cmp::Reverse;
+//!
+//! A credential is removed from the error. What only may be one stays, but does not print.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::HeaderValue;
+use http::HeaderValue;
 
 use super::transport::Transport;
 use crate::error::KsefApiError;
-use crate::text::{looks_like_secret, names_secret};
+use crate::text::{Masker, SHORTEST_SECRET, looks_like_secret, names_secret};
 
-const MASK: &str = "[token]";
-/// A shorter value would match ordinary words.
-const SHORTEST: usize = 8;
 /// A password is known to be secret, so it is worth a few false matches.
 const SHORTEST_PASSWORD: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Secrets {
-    known: Vec<String>,
+    credentials: Masker,
+    /// The values of other headers.
+    suspects: Masker,
     /// Values in the query that look like keys, but may be mere ids.
-    suspected: Vec<String>,
+    in_query: Vec<String>,
     /// The client or a later layer may add headers that cannot be read from here.
     pub(crate) has_unknown: bool,
 }
@@ -30,9 +29,9 @@ impl Secrets {
     pub(super) fn of(transport: &impl Transport, token: Option<&HeaderValue>) -> Self {
         let (mut secrets, head) = (Self::default(), transport.head());
         transport.add_secrets(&mut secrets);
-        let headers = head.headers.iter();
-        let headers = headers.map(|(name, value)| (name.as_str(), value));
+        let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value));
         for (name, value) in headers.chain(token.map(|token| ("authorization", token))) {
+            let name = if value.is_sensitive() { "authorization" } else { name };
             secrets.add_header(name, &String::from_utf8_lossy(value.as_bytes()));
         }
         secrets.add_query(head.address.query);
@@ -43,9 +42,10 @@ impl Secrets {
         if is_harmless(name) {
             return;
         }
+        let masker = if is_credential(name) { &mut self.credentials } else { &mut self.suspects };
         let parts = value.split([' ', ';', ',', '=', '"']);
         let pieces = parts.chain(value.split(';').map(str::trim));
-        self.add(pieces.chain([value]).filter(|piece| piece.len() >= SHORTEST));
+        masker.add(pieces.chain([value]).filter(|piece| piece.len() >= SHORTEST_SECRET));
 
         let basic = value.split_once(' ').filter(|(it, _)| it.eq_ignore_ascii_case("basic"));
         if let Some(login) = basic.and_then(|(_, it)| BASE64_STANDARD.decode(it.trim()).ok())
@@ -53,7 +53,7 @@ impl Secrets {
         {
             // Some APIs take their key as the user, with no password or a dummy.
             let secret = if password.len() < SHORTEST_PASSWORD { user } else { password };
-            self.add(Some(secret).filter(|secret| secret.len() >= SHORTEST_PASSWORD));
+            masker.add(Some(secret).filter(|secret| secret.len() >= SHORTEST_PASSWORD));
         }
     }
 
@@ -62,64 +62,44 @@ impl Secrets {
             let as_sent = pair.split_once('=').map_or("", |(_, value)| value);
             for (name, value) in form_urlencoded::parse(pair.as_bytes()) {
                 let forms = [as_sent.to_owned(), value.to_string()];
-                if names_secret(&name) && value.len() >= SHORTEST {
-                    self.add(forms);
+                if (names_secret(&name) || name == "appid") && value.len() >= SHORTEST_SECRET {
+                    self.credentials.add(forms);
                 } else if looks_like_secret(&value) {
-                    self.suspected.extend(forms);
+                    self.in_query.extend(forms);
                 }
             }
         }
     }
 
-    fn add(&mut self, secrets: impl IntoIterator<Item: Into<String>>) {
-        self.known.extend(secrets.into_iter().map(Into::into));
-        // Longest first, since one secret may contain another.
-        self.known.sort_by_key(|secret| Reverse(secret.len()));
+    /// For text that is likely to quote a credential, all that may be one is suspect.
+    fn suspect_more(&mut self) {
+        self.suspects.add(self.in_query.drain(..));
+        self.suspects.guesses = self.has_unknown;
     }
 
-    /// Masks known and suspected secrets and, if there may be unknown ones, any word that looks like
-    /// a secret. Use it for text that is likely to quote a credential.
-    pub(super) fn remove_from(&self, text: &mut String) {
-        self.remove_known(text);
-        self.suspected.iter().for_each(|secret| mask(secret, text));
-        if self.has_unknown {
-            let mask_word = |piece: &str| match piece.trim_end() {
-                word if looks_like_secret(word) => piece.replacen(word, MASK, 1),
-                _ => piece.to_owned(),
-            };
-            *text = text.split_inclusive(char::is_whitespace).map(mask_word).collect();
-        }
+    /// A function that makes a server's warning fit to print.
+    pub(super) fn for_warnings(mut self) -> impl Fn(&str) -> String {
+        self.suspect_more();
+        move |text| self.suspects.text(&self.credentials.id(text))
     }
 
-    fn remove_known(&self, text: &mut String) {
-        self.known.iter().for_each(|secret| mask(secret, text));
-    }
-
-    pub(super) fn remove_from_error(&self, error: &mut KsefApiError) {
+    pub(super) fn remove_from(mut self, error: &mut KsefApiError) {
         let facts = error.facts_mut();
-        let is_about_credentials = matches!(facts.status, Some(401 | 403 | 407));
-        for text in facts.details.iter_mut().chain([&mut facts.message]) {
-            if is_about_credentials { self.remove_from(text) } else { self.remove_known(text) }
+        if matches!(facts.status, Some(401 | 403 | 407)) {
+            self.suspect_more();
         }
-        for text in facts.detail_code.iter_mut().chain(&mut facts.request_id) {
-            self.remove_known(text);
+        let ids = facts.detail_code.iter_mut().chain(&mut facts.request_id);
+        for text in facts.details.iter_mut().chain([&mut facts.message]).chain(ids) {
+            *text = self.credentials.id(text);
         }
+        facts.unprinted.extend(self.suspects);
     }
 }
 
-/// A short secret is masked only where it stands alone, so that `test` leaves `latest` as it is.
-fn mask(secret: &str, text: &mut String) {
-    let (mut masked, mut copied) = (String::new(), 0);
-    for (start, _) in text.match_indices(secret) {
-        let end = start + secret.len();
-        let is_in_a_word = text[..start].ends_with(char::is_alphanumeric)
-            || text[end..].starts_with(char::is_alphanumeric);
-        if secret.len() >= SHORTEST || !is_in_a_word {
-            masked.extend([&text[copied..start], MASK]);
-            copied = end;
-        }
-    }
-    *text = masked + &text[copied..];
+fn is_credential(name: &str) -> bool {
+    name == "cookie"
+        || name.contains("auth")
+        || (names_secret(name) && !name.ends_with("idempotency-key"))
 }
 
 /// Any header may hold a credential, except those that describe the content or trace the request.

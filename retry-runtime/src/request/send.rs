@@ -1,6 +1,8 @@
 //! The path of one request: slot, token, exchange, and again if it may be retried in place.
 
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 
 use super::flight::Flight;
 use super::notices;
@@ -25,10 +27,10 @@ pub(crate) struct Sender<'a, T> {
 impl<'a, T: Transport> Sender<'a, T> {
     /// Call it from the request's first poll, so that it finds the calls around it.
     pub(crate) fn new(
-        transport: T,
+        mut transport: T,
         (target, options, controls): (Target, Options<'a>, Controls),
     ) -> Self {
-        let timer = Timer::new(options.plan, &target);
+        let timer = Timer::new(options.plan, &target, transport.watch_upload());
         let flight = Flight::new(&transport.head(), target, &options, controls);
         Self { transport, options, flight, timer }
     }
@@ -44,20 +46,16 @@ impl<'a, T: Transport> Sender<'a, T> {
                 }
                 Ok(Err(no_token)) => no_token.into(),
                 Ok(Ok(token)) => {
-                    let (failed, was_redirected) = match self.exchange(token.as_ref()).await {
+                    let (failed, is_own_401) = match self.exchange(token.as_ref()).await {
                         Ok(received) => return Ok(received),
                         Err(failure) => failure,
                     };
-                    has_renewed = decide::rejects_token(
-                        failed.error.status_code(),
-                        was_redirected,
-                        has_renewed,
-                    ) && self
-                        .options
-                        .tokens
-                        .zip(token)
-                        .map(|(tokens, it)| tokens.reject(it.number))
-                        .is_some();
+                    // A stream cannot go again, so the body that makes it runs again in its place.
+                    let is_second =
+                        has_renewed || (!self.transport.has_body() && Flight::follows_a_401());
+                    let rejected = self.options.tokens.zip(token).filter(|_| is_own_401);
+                    has_renewed =
+                        rejected.is_some_and(|(tokens, it)| tokens.reject(it.number, is_second));
                     if has_renewed && self.transport.has_body() {
                         self.flight.leave(false);
                         continue;
@@ -66,35 +64,50 @@ impl<'a, T: Transport> Sender<'a, T> {
                 }
             };
             failed.behind.take_if(|_| self.options.read_mode != ReadMode::Ahead);
-            let Some(retry) = self.flight.retry_or_report(&failed.error, self.transport.has_body())
-            else {
-                return Err(failed);
-            };
+            let retry =
+                self.flight.retry_or_report(&failed.error, self.transport.has_body(), has_renewed);
+            let Some(retry) = retry else { return Err(failed) };
             self.options.hooks.inspect(|hooks| hooks.on_retry(&failed.error, &retry));
             behind = failed.behind;
         }
     }
 
-    /// Waits until the request holds its slots and a token that is still good after that wait.
-    /// The outer error is a refusal, and the inner one is the token source's.
+    /// Waits until the request has its slots, a good token and a ready client, all at once. The
+    /// outer error is a refusal, and the inner one is the token source's.
     async fn admit(&mut self, mut needs_fresh_token: bool) -> Ending<Ending<Option<Bearer>>> {
-        let mut awaited = None;
+        let (Self { transport, options, flight, .. }, mut awaited) = (self, None);
         loop {
-            self.flight.admit().await?;
-            let Some(tokens) = self.options.tokens else { return Ok(Ok(None)) };
-            // A second 401 is final, and the wait for a slot may have outlasted the renewed token.
-            needs_fresh_token = needs_fresh_token && !tokens.reject_if_in_doubt();
-            if let Some(token) = tokens.current(awaited) {
-                return Ok(Ok(Some(token)));
+            poll_fn(|cx| {
+                let admitted = flight.poll_admission(cx);
+                if admitted.is_pending() {
+                    transport.release();
+                }
+                admitted
+            })
+            .await?;
+            let mut token = None;
+            if let Some(tokens) = options.tokens {
+                // A second 401 is final, and the wait for a slot may have outlasted the renewed token.
+                needs_fresh_token = needs_fresh_token && !tokens.reject_if_in_doubt();
+                token = tokens.current(awaited);
+                if token.is_none() {
+                    transport.release();
+                    match Box::pin(flight.wait_for(tokens.renew(), true)).await? {
+                        Ok(number) => awaited = Some(number),
+                        Err(error) => return Ok(Err(error)),
+                    }
+                    continue;
+                }
             }
-            match Box::pin(self.flight.step_aside(tokens.renew())).await? {
-                Ok(number) => awaited = Some(number),
-                Err(error) => return Ok(Err(error)),
+            if poll_fn(|cx| Poll::Ready(transport.poll_ready(cx).is_ready())).await {
+                return Ok(Ok(token));
             }
+            Box::pin(flight.wait_for(poll_fn(|cx| transport.poll_ready(cx)), false)).await?;
         }
     }
 
-    /// Sends once and reads the answer. A failure also says whether the request was redirected.
+    /// Sends once and reads the answer. A failure also says whether it is a 401 from the server
+    /// that the request was for.
     async fn exchange(
         &mut self,
         token: Option<&Bearer>,
@@ -141,12 +154,14 @@ impl<'a, T: Transport> Sender<'a, T> {
             }
             Err(cutoff) => cutoff.into(),
         };
-        Secrets::of(transport, token).remove_from_error(&mut failed.error);
+        Secrets::of(transport, token).remove_from(&mut failed.error);
         let delivery = known.unwrap_or(failed.error.inner().facts().delivery);
         if flight.mark_ended(before, delivery, false) {
             failed.error = failed.error.of_write();
         }
         options.hooks.inspect(|hooks| hooks.judge(&mut failed.error));
-        Err((failed, was_redirected))
+        let is_own_401 =
+            decide::rejects_token(failed.error.status_code(), delivery, was_redirected);
+        Err((failed, is_own_401))
     }
 }

@@ -1,6 +1,7 @@
 //! What a request is: whether it may be repeated, and which limiters count it.
 
 use http::Method;
+use http::header::CONTENT_LENGTH;
 
 use super::transport::Head;
 use crate::ksef::route::{self, Route};
@@ -46,7 +47,14 @@ impl Target {
         };
         let lacks_length = head.body_len == Some(0)
             && matches!(*method, Method::POST | Method::PUT | Method::PATCH);
-        Self { route, safety, body_len: head.body_len, is_timed: head.is_timed, lacks_length }
+        let announced = || head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        Self {
+            route,
+            safety,
+            body_len: head.body_len.or_else(announced),
+            is_timed: head.is_timed,
+            lacks_length,
+        }
     }
 
     /// Applies what the caller says of this one request.

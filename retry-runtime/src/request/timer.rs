@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::target::Target;
+use super::upload::Upload;
 use crate::alarm::Alarm;
 use crate::call::{Ending, frame};
 use crate::error::{Delivery, ErrorKind, KsefApiError};
@@ -16,6 +17,8 @@ use crate::plan::Plan;
 pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(100);
 /// An upload gets a second more for each this many bytes.
 const SLOWEST_UPLOAD: u64 = 16 << 10;
+/// How much of an upload that is watched can be on its way unseen.
+const SOCKET_BUFFERS: u64 = 4 << 20;
 /// A timer that is seen this late shows that the request was not being polled.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -24,6 +27,7 @@ pub(super) struct Timer {
     /// When the running sending is cut off.
     due: Option<Instant>,
     alarm: Alarm,
+    upload: Option<Upload>,
 }
 
 enum Limit {
@@ -35,7 +39,7 @@ enum Limit {
 
 impl Timer {
     /// The shortest `attempt_timeout_ms` of the enclosing calls applies, or else the adapter's.
-    pub(super) fn new(adapter: Option<&Plan>, target: &Target) -> Self {
+    pub(super) fn new(adapter: Option<&Plan>, target: &Target, upload: Option<Upload>) -> Self {
         let of_calls = frame::with(|frames| {
             frames.governing().filter_map(|it| it.plan.policy.attempt_timeout()).min()
         });
@@ -43,11 +47,12 @@ impl Timer {
             Some(allowed) => Limit::Whole(allowed),
             None if target.is_timed || adapter.is_none() => Limit::None,
             None => {
-                let seconds = target.body_len.unwrap_or(0) / SLOWEST_UPLOAD;
+                let unseen = if upload.is_some() { SOCKET_BUFFERS } else { u64::MAX };
+                let seconds = target.body_len.unwrap_or(0).min(unseen) / SLOWEST_UPLOAD;
                 Limit::Silence(Duration::from_secs(seconds.min(u32::MAX.into())))
             }
         };
-        Self { limit, due: None, alarm: Alarm::default() }
+        Self { limit, due: None, alarm: Alarm::default(), upload }
     }
 
     /// The request goes on the wire. Gives the time at which it will be cut off.
@@ -87,17 +92,21 @@ impl Timer {
         }
         let due = *self.due.get_or_insert_with(|| Instant::now() + LONGEST_SILENCE);
         ready!(self.alarm.poll_urgent(due, cx));
-        // A request that sat in a paused stream may not even have gone out. That is no silence of
-        // the server's, so it gets the time back.
-        if let Limit::Silence(upload) = self.limit
-            && due.elapsed() > PAUSE
-        {
-            self.due = Some(Instant::now() + due.elapsed().min(LONGEST_SILENCE + upload));
-            return self.poll_expiry(cx);
-        }
-        let message = match &self.limit {
-            Limit::Whole(_) => "the request outlasted `attempt_timeout_ms`",
-            _ => "the server was silent for 100 s",
+        let message = match self.limit {
+            Limit::Silence(extra) => {
+                let (allowed, late) = (LONGEST_SILENCE + extra, due.elapsed());
+                // A request that sat in a paused stream may not even have gone out. That is no
+                // silence of the server's, so it gets the time back.
+                let after_pause = (late > PAUSE).then(|| Instant::now() + late.min(allowed));
+                let after_read =
+                    self.upload.as_ref().and_then(Upload::last_read).map(|at| at + allowed);
+                self.due = after_pause.max(after_read).filter(|&later| later > due);
+                if self.due.is_some() {
+                    return self.poll_expiry(cx);
+                }
+                "the server was silent for 100 s"
+            }
+            _ => "the request outlasted `attempt_timeout_ms`",
         };
         Poll::Ready(KsefApiError::new(ErrorKind::Timeout, Delivery::Unknown, message))
     }

@@ -1,11 +1,14 @@
 //! What the request layer needs from an HTTP client.
 
+use std::task::{Context, Poll};
+
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderValue};
 use http::{Method, Response};
 use http_body::Body;
 
 use super::secrets::Secrets;
 use super::target::{Safety, Target};
+use super::upload::Upload;
 use crate::error::KsefApiError;
 
 /// A client with one request, which stays as the caller made it. Each sending is a copy.
@@ -18,6 +21,18 @@ pub(crate) trait Transport {
     /// False once a sending has used up a body that cannot be copied.
     fn has_body(&self) -> bool;
 
+    /// For a body that is a stream, a way to see that the server is still reading it.
+    fn watch_upload(&mut self) -> Option<Upload> {
+        None
+    }
+
+    /// Ready once the client can take the request, which it may keep capacity for until `release`.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    fn release(&mut self) {}
+
     fn send(&mut self, dispatch: Dispatch<'_>) -> impl Future<Output = Sent<Self>>;
 
     /// Adds what the client puts into every request by itself.
@@ -25,6 +40,7 @@ pub(crate) trait Transport {
         secrets.has_unknown = true;
     }
 
+    /// The error must not say that the request had no effect unless that is proved.
     fn explain(&self, error: &Self::Error) -> KsefApiError;
 
     fn explain_body(error: &<Self::Body as Body>::Error) -> KsefApiError;
@@ -64,6 +80,7 @@ pub(crate) struct Head<'a> {
     pub(crate) method: &'a Method,
     pub(crate) address: Address<'a>,
     pub(crate) headers: &'a HeaderMap,
+    /// If the body knows it.
     pub(crate) body_len: Option<u64>,
     /// Whether the request has a timeout of its own.
     pub(crate) is_timed: bool,

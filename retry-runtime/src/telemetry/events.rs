@@ -27,8 +27,9 @@ macro_rules! failure_event {
             kind = $failure.kind.map(tracing::field::debug),
             status = $failure.status,
             request_id = ($failure.origin.as_ref())
-                .and_then(|origin| origin.facts().request_id.as_deref())
-                .map(|id| tracing::field::display(crate::text::Clean(id))),
+                .map(crate::error::Cause::facts)
+                .and_then(|facts| Some(facts.unprinted.id(facts.request_id.as_ref()?)))
+                .map(|id| tracing::field::display(crate::text::Clean(&id).to_string())),
             $($rest)*
         )
     };

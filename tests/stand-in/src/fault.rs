@@ -125,7 +125,12 @@ impl Fault {
                     Err(io::ErrorKind::BrokenPipe.into())
                 });
                 let body = stream::iter([chunk(b"{\"referenceNu")]).chain(broken);
-                (status, vec![("content-length".into(), "1000".into())], Body::from_stream(body))
+                let headers = [("content-type", "application/json"), ("content-length", "1000")];
+                (
+                    status,
+                    headers.map(|(name, value)| (name.into(), value.into())).into(),
+                    Body::from_stream(body),
+                )
             }
             Self::Trickle(status) => {
                 let drops = stream::repeat(()).then(move |()| async move {

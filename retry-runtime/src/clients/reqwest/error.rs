@@ -1,6 +1,6 @@
 use super::reqwest;
 use crate::clients::foreign::{connect_failure, convert};
-use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
+use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
 use crate::ksef::route;
 
 /// Our error for one from a request whose effects the request layer records.
@@ -33,6 +33,10 @@ fn meaning(error: &reqwest::Error) -> Failure {
 #[diagnostic::do_not_recommend]
 impl Classify for reqwest::Error {
     fn classify(&self) -> Failure {
+        // Ours is inside where a hook that has to give reqwest's type has wrapped it.
+        if let Some(own) = chain(self).find_map(<dyn std::error::Error>::downcast_ref::<Cause>) {
+            return own.into();
+        }
         let mut failure = meaning(self);
         failure.from_write = !failure.delivery.had_no_effect()
             && self.url().is_some_and(|url| route::has_write_at(url.path()));

@@ -2,6 +2,7 @@
 
 mod error;
 mod redirect;
+mod watched;
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -15,11 +16,15 @@ use crate::call::Controls;
 use crate::clients::pin_in_place;
 use crate::clients::send_ksef::{Sealed, SendKsef};
 use crate::clients::sending::Running;
-use crate::error::{KsefApiError, KsefResponse};
+use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
 use crate::request::{
     Address, Dispatch, Head, LONGEST_BODY, Options, ReadMode, Received, Secrets, Sender, Sent,
-    Target, Transport,
+    Target, Transport, Upload,
 };
+use redirect::Lookout;
+use watched::Watched;
+
+const LEAK: &str = "reqwest 0.12 can give the token to another host on a second redirect; build the client with `.redirect(reqwest::redirect::Policy::none())`";
 
 /// Whatever sends a reqwest request: a client, or the rest of a chain of middleware.
 pub(crate) trait Execute {
@@ -32,7 +37,8 @@ pub(crate) trait Execute {
 
     fn as_reqwest(error: &Self::Error) -> Option<&reqwest::Error>;
 
-    fn explain(error: &Self::Error) -> KsefApiError;
+    /// `is_own` says whether a URL is the request's.
+    fn explain(error: &Self::Error, is_own: impl Fn(&Url) -> bool) -> KsefApiError;
 
     /// The client, if nothing comes between here and it.
     fn client(&self) -> Option<&Client> {
@@ -89,21 +95,30 @@ impl<X: Execute> Transport for Reqwest<X> {
         self.has_body
     }
 
+    fn watch_upload(&mut self) -> Option<Upload> {
+        let (stream, upload) =
+            (self.request.body_mut().take_if(|it| it.as_bytes().is_none())?, Upload::default());
+        *self.request.body_mut() = Some(Watched(stream, upload.clone()).into_body());
+        Some(upload)
+    }
+
     fn send(&mut self, dispatch: Dispatch<'_>) -> impl Future<Output = Sent<Self>> {
         let mut request = self.copy();
         dispatch.complete(request.headers_mut());
-        let mut watch = dispatch.is_write().then(|| redirect::Watch::new(&mut request));
+        let mut lookout = dispatch
+            .is_write()
+            .then(|| Box::new(Lookout::new(&mut request, self.executor.client().is_none())));
         let (mut sending, url, moved_to) =
             (self.executor.execute(request), self.request.url(), &mut self.moved_to);
         poll_fn(move |cx| {
             let Poll::Ready(result) = Pin::new(&mut sending).poll(cx) else {
-                watch.iter_mut().for_each(redirect::Watch::look);
+                lookout.iter_mut().for_each(|it| it.look());
                 return Poll::Pending;
             };
             let answered_at = result.as_ref().ok().map(Response::url);
             *moved_to = answered_at.filter(|&it| it != url).map(|it| it.clone().into());
             let was_redirected = moved_to.as_ref().is_some_and(|it| address(it) != address(url))
-                || watch
+                || lookout
                     .as_ref()
                     .is_some_and(|it| it.saw_redirect(result.as_ref().map_err(X::as_reqwest), url));
             Poll::Ready(Sent { result: result.map(Into::into), was_redirected })
@@ -123,11 +138,11 @@ impl<X: Execute> Transport for Reqwest<X> {
     }
 
     fn explain(&self, error: &X::Error) -> KsefApiError {
-        X::explain(error)
+        X::explain(error, |url| address(url) == address(self.request.url()))
     }
 
     fn explain_body(error: &reqwest::Error) -> KsefApiError {
-        Client::explain(error)
+        error::explain(error)
     }
 }
 
@@ -156,7 +171,7 @@ impl Execute for Client {
         Some(error)
     }
 
-    fn explain(error: &reqwest::Error) -> KsefApiError {
+    fn explain(error: &reqwest::Error, _: impl Fn(&Url) -> bool) -> KsefApiError {
         error::explain(error)
     }
 
@@ -195,6 +210,12 @@ async fn send(
             None => (Target::of(&head, None), Options::new(read_mode), Controls::default()),
         };
         idempotent.inspect(|&it| prepared.0.declare(it));
+        if super::LEAKS_TOKENS
+            && prepared.1.tokens.is_some()
+            && !redirect::is_under_control(&transport.executor)
+        {
+            return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
+        }
         Sender::new(transport, prepared)
     };
     sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)

@@ -4,38 +4,63 @@
 //! unreachable target looks as if the write itself had found no connection. To detect those, this
 //! watches when reqwest drops the request's body and headers.
 
-use std::pin::Pin;
-use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
-
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
-use http_body::{Frame, SizeHint};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 
-use super::reqwest::{self, Body, Request, Response, Url};
+use super::reqwest::{self, Body, Client, Request, Response, Url};
+use super::watched::Watched;
+use crate::request::Upload;
 
-pub(super) struct Watch {
-    body: Weak<()>,
-    /// What reqwest keeps until the response, unless a redirect turns the request into a GET.
-    content: Option<Weak<()>>,
+pub(super) struct Lookout {
+    body: Upload,
+    /// reqwest keeps a body of bytes until the response, unless a redirect turns the request into a
+    /// GET. Any other body goes once it is sent, so a content header is watched in its place.
+    is_body_kept: bool,
+    content_header: Option<Upload>,
+    /// A header that outlives any redirect. Once it is dropped, reqwest has finished, and it is a
+    /// later middleware that is pending.
+    witness: Option<Upload>,
     was_sent: bool,
     became_a_get: bool,
 }
 
-impl Watch {
-    pub(super) fn new(request: &mut Request) -> Self {
-        // A body of bytes is kept. Any other is dropped once it is sent, but its headers are kept.
-        let is_kept =
-            request.body().and_then(Body::as_bytes).is_some_and(|bytes| !bytes.is_empty());
-        let body = watch_body(request);
-        let content = if is_kept { Some(body.clone()) } else { watch_body_header(request) };
-        Self { body, content, was_sent: false, became_a_get: false }
+impl Lookout {
+    pub(super) fn new(request: &mut Request, has_middleware: bool) -> Self {
+        let (own, body) = (request.body_mut().take().unwrap_or_default(), Upload::default());
+        let is_body_kept = own.as_bytes().is_some_and(|bytes| !bytes.is_empty());
+        *request.body_mut() = Some(Watched(own, body.clone()).into_body());
+
+        let headers = request.headers_mut();
+        let name = [CONTENT_LENGTH, CONTENT_TYPE].into_iter().find(|it| headers.contains_key(it));
+        let content_header =
+            name.filter(|_| !is_body_kept).and_then(|it| watch(headers.get_mut(it)?));
+        // A write is never answered from a cache, so this header changes nothing.
+        let no_cache = HeaderValue::from_static("no-cache");
+        let witness =
+            has_middleware.then(|| watch(headers.entry(CACHE_CONTROL).or_insert(no_cache)));
+        Self {
+            body,
+            is_body_kept,
+            content_header,
+            witness: witness.flatten(),
+            was_sent: false,
+            became_a_get: false,
+        }
     }
 
     /// Call it whenever the sending is pending.
     pub(super) fn look(&mut self) {
-        self.was_sent |= self.body.strong_count() == 0;
-        self.became_a_get |= self.content.as_ref().is_some_and(|it| it.strong_count() == 0);
+        let content =
+            if self.is_body_kept { Some(&self.body) } else { self.content_header.as_ref() };
+        let is_content_dropped = content.is_some_and(Upload::is_dropped);
+        match self.witness.as_ref().map(Upload::is_dropped) {
+            Some(true) if is_content_dropped || content.is_none() => return,
+            // A later middleware has replaced the header, so it shows nothing.
+            Some(true) => self.witness = None,
+            Some(false) | None => {}
+        }
+        self.was_sent |= self.body.is_dropped();
+        self.became_a_get |= is_content_dropped;
     }
 
     pub(super) fn saw_redirect(
@@ -54,62 +79,21 @@ impl Watch {
     }
 }
 
-/// Swaps the body for an equal one, and gives a handle that lives as long as any copy of it.
-fn watch_body(request: &mut Request) -> Weak<()> {
-    let (watched, handle) = Watched::new(request.body_mut().take().unwrap_or_default());
-    *request.body_mut() = Some(match watched.body.as_bytes() {
-        Some(_) => Bytes::from_owner(watched).into(),
-        None => Body::wrap(watched),
-    });
-    handle
-}
-
-/// Like `watch_body`, for the `Content-Length` or `Content-Type` header.
-fn watch_body_header(request: &mut Request) -> Option<Weak<()>> {
-    let headers = request.headers_mut();
-    let name =
-        [CONTENT_LENGTH, CONTENT_TYPE].into_iter().find(|name| headers.contains_key(name))?;
-    let value = headers.get_mut(name)?;
-    let (watched, handle) = Watched::new(value.as_bytes().to_vec().into());
+/// Swaps a header's value for an equal one that can be watched.
+fn watch(value: &mut HeaderValue) -> Option<Upload> {
+    let upload = Upload::default();
+    let watched = Watched(Body::from(value.as_bytes().to_vec()), upload.clone());
     *value = HeaderValue::from_maybe_shared(Bytes::from_owner(watched)).ok()?;
-    Some(handle)
+    // Or HTTP/2 would keep it in its table of headers.
+    value.set_sensitive(true);
+    Some(upload)
 }
 
-struct Watched {
-    body: Body,
-    _alive: Arc<()>,
-}
-
-impl Watched {
-    fn new(body: Body) -> (Self, Weak<()>) {
-        let alive = Arc::new(());
-        let handle = Arc::downgrade(&alive);
-        (Self { body, _alive: alive }, handle)
-    }
-}
-
-impl AsRef<[u8]> for Watched {
-    fn as_ref(&self) -> &[u8] {
-        self.body.as_bytes().unwrap_or_default()
-    }
-}
-
-impl http_body::Body for Watched {
-    type Data = Bytes;
-    type Error = reqwest::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+/// Whether a client follows no second redirect, or has a policy of its user's own. Only its `Debug`
+/// text shows that, and leaves the default policy out.
+pub(super) fn is_under_control(client: &Client) -> bool {
+    let text = format!("{client:?}");
+    let settings = text.split("default_headers").next().unwrap_or_default();
+    let policy = settings.split_once("redirect_policy: \"Policy(").map_or("", |(_, rest)| rest);
+    ["None", "Custom", "Limit(0)", "Limit(1)"].iter().any(|it| policy.starts_with(it))
 }
