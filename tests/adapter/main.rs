@@ -5,6 +5,7 @@ mod clients;
 mod combinations;
 mod ecosystem;
 mod fault_storm;
+mod firms;
 mod in_calls;
 mod later;
 mod model;
@@ -15,6 +16,7 @@ mod suite;
 mod support;
 mod timing;
 mod token;
+mod token_outages;
 mod uploads;
 
 type Result<T = (), E = retry_runtime::KsefApiError> = std::result::Result<T, E>;

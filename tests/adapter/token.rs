@@ -18,7 +18,7 @@ use crate::model::{BASE, Model, answer, plain_adapter, token_of};
 use crate::support::{ms, once, secs, status};
 
 /// An adapter whose source runs `fetch` with the number of the fetch, and the count of them.
-fn counting<F>(
+pub fn counting<F>(
     adapter: Adapter,
     fetch: impl Fn(u32) -> F + Send + Sync + 'static,
 ) -> (Adapter, impl Fn() -> u32)
@@ -31,7 +31,7 @@ where
     (adapter, move || fetches.load(Ordering::Relaxed))
 }
 
-async fn slowly(number: u32) -> Result<AccessToken> {
+pub async fn slowly(number: u32) -> Result<AccessToken> {
     sleep(secs(5)).await;
     Ok(AccessToken::new(number.to_string()).valid_for(secs(900)))
 }

@@ -231,7 +231,7 @@ pub async fn waiting_for_the_lock_does_not_stall_the_thread() {
     let ours = limiter(&ksef, Quota::new().per_hour(9));
     let permit = ours.acquire().await;
     let lock = File::open(folder.path().join("lock")).unwrap();
-    fs4::FileExt::lock(&lock).unwrap();
+    lock.lock().unwrap();
 
     // This thread releases the lock, so none of these may wait for it.
     drop(permit);
@@ -252,7 +252,7 @@ pub async fn waiting_for_the_lock_does_not_stall_the_thread() {
 
     // A process that has been stopped keeps nobody waiting for long.
     let (lock, log) = (File::open(folder.path().join("lock")).unwrap(), Log::start());
-    fs4::FileExt::lock(&lock).unwrap();
+    lock.lock().unwrap();
     pause();
     assert_eq!(refusal(&ours).await, None);
     assert!(matches!(&warnings(&log)[..], [event] if event.contains("held the lock")));
@@ -261,4 +261,42 @@ pub async fn waiting_for_the_lock_does_not_stall_the_thread() {
 pub async fn a_folder_that_cannot_be_created_is_an_error() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert!(KsefLimiters::on_disk(file.path().join("below a file")).is_err());
+}
+
+pub async fn a_file_that_cannot_be_opened_is_an_error_that_names_it() {
+    // Nobody can open a folder for writing, not even root.
+    for name in ["lock", "draft", "0a92fab3.limits"] {
+        let folder = tempdir().unwrap();
+        fs::create_dir(folder.path().join(name)).unwrap();
+        for _ in 0..2 {
+            assert!(KsefLimiters::on_disk(&folder).unwrap_err().to_string().contains(name));
+        }
+    }
+}
+
+pub async fn opening_a_folder_for_each_firm_sweeps_it_once() {
+    pause();
+    let folder = tempdir().unwrap();
+    drop(KsefLimiters::on_disk(&folder).unwrap());
+    // Any sweep would remove this, and any check would stumble over that.
+    fs::write(folder.path().join("expired.limits"), "").unwrap();
+    fs::create_dir(folder.path().join("draft")).unwrap();
+    for spelling in [folder.path().to_owned(), folder.path().join("draft/..")] {
+        drop(KsefLimiters::on_disk(spelling).unwrap());
+    }
+    assert_eq!(counters(&folder).len(), 1);
+}
+
+pub async fn a_lock_that_is_briefly_busy_twice_lets_nobody_into_a_block() {
+    pause();
+    let folder = tempdir().unwrap();
+    let ours = hourly(&folder, 9);
+    hourly(&folder, 9).block_for(secs(600));
+    for _ in 0..2 {
+        let lock = File::open(folder.path().join("lock")).unwrap();
+        lock.lock().unwrap();
+        assert!(tokio::time::timeout(ms(2), ours.acquire()).await.is_err());
+        drop(lock);
+        advance(secs(60)).await;
+    }
 }

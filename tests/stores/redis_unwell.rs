@@ -171,3 +171,40 @@ pub async fn an_empty_namespace_is_shared_on_a_cluster() {
     theirs.flush().await;
     assert!(refusal(&ours.context("b").group(Group::Anonymous)).await.is_some());
 }
+
+pub async fn sharing_resumes_after_a_stall_while_the_traffic_lasts() {
+    let (server, log) = (Server::start().await, Log::start());
+    let proxy = Proxy::start(server.port, ms(25)).await;
+    let paced = limiter(&through(&proxy).await, Quota::new().per_second(1000));
+    proxy.set(Link::Stalled);
+    let mut events = Vec::new();
+    for request in 0..2000 {
+        if request == 100 {
+            proxy.set(Link::Up);
+        }
+        drop(paced.acquire().await);
+        sleep(ms(15)).await;
+        events.extend(log.events());
+        if events.iter().any(|event| event.contains("is back")) {
+            return;
+        }
+    }
+    panic!("{events:?}");
+}
+
+pub async fn our_own_queue_is_no_outage() {
+    let (server, log) = (Server::start().await, Log::start());
+    let (ours, theirs) = (server.limiters().await, server.limiters().await);
+    let of_each_firm = |ksef: &KsefLimiters| -> Vec<_> {
+        (0..2000).map(|firm| ksef.context(firm.to_string()).group(Group::InvoiceDownload)).collect()
+    };
+    of_each_firm(&theirs).iter().for_each(|limiter| limiter.block_for(secs(600)));
+    while server.run::<usize>(&["DBSIZE"]).await < 2000 {
+        theirs.flush().await;
+    }
+    let requests = of_each_firm(&ours).into_iter().flat_map(|limiter| vec![limiter; 8]);
+    let refusals =
+        join_all(requests.map(|it| tokio::spawn(async move { refusal(&it).await }))).await;
+    assert!(refusals.into_iter().all(|refusal| refusal.unwrap().is_some()));
+    assert!(!log.events().iter().any(|event| event.contains("Redis")));
+}

@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, Once};
 use std::time::Duration;
 
@@ -149,6 +150,16 @@ pub fn seeded(cases: u32) -> Config {
 pub fn on_paused_clock<T>(future: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_time().start_paused(true).build().unwrap().block_on(future)
+}
+
+/// Runs a future, and counts how often it is polled.
+pub async fn counting_polls<F: Future>(polls: &AtomicU64, future: F) -> F::Output {
+    let mut future = std::pin::pin!(future);
+    std::future::poll_fn(|cx| {
+        polls.fetch_add(1, Relaxed);
+        future.as_mut().poll(cx)
+    })
+    .await
 }
 
 /// The rows of a table in `tests/data`, without its header.

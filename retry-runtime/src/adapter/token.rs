@@ -1,17 +1,20 @@
 //! The access token: one fetch at a time, shared by all requests.
 
-use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{fmt, mem, thread};
 
 use http::HeaderValue;
 use tokio::sync::Notify;
 use tokio::task;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use crate::call::{Controls, run_once};
+use crate::alarm::Alarm;
+use crate::call::{Controls, frame, run_once};
 use crate::error::{Classify, Delivery, ErrorKind, KsefApiError, Report};
+use crate::limiter::Limiter;
 use crate::plan::{Kind, Plan};
 use crate::policy::{LONGEST_BLOCK, RetryPolicy};
 use crate::request::{Bearer, LONGEST_SILENCE, Tokens};
@@ -22,6 +25,9 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 /// How long a fetch's result is reused, even a failure or a short-lived token, so that many callers
 /// in a row do not cause a fetch each.
 const REST: Duration = Duration::from_secs(1);
+/// How often a fetch shows that its runtime still runs, and for how many of those it may fail to.
+const BEAT: Duration = Duration::from_secs(1);
+const MOST_MISSED_BEATS: u32 = 3;
 /// For how long a token of unknown lifetime is trusted with a request's last try after a 401.
 const FRESH: Duration = Duration::from_secs(60);
 
@@ -77,7 +83,7 @@ pub(super) struct TokenCache(Arc<Shared>);
 struct Shared {
     source: Box<dyn Fn() -> Fetch + Send + Sync>,
     state: Mutex<State>,
-    fetch_ended: Notify,
+    changed: Notify,
 }
 
 #[derive(Default)]
@@ -85,9 +91,18 @@ struct State {
     token: Option<Token>,
     /// The last fetch's error, and when the source may be asked again.
     failure: Option<(KsefApiError, Instant)>,
-    is_fetching: bool,
-    fetching_task: Option<task::Id>,
+    fetch: Option<Running>,
     fetches_ended: u64,
+    /// Goes up whenever a fetch is started or polled.
+    pulse: u64,
+}
+
+struct Running {
+    /// The `pulse` at its start.
+    id: u64,
+    /// Its task, during a poll.
+    task: Option<task::Id>,
+    wanted: Option<Limiter>,
 }
 
 struct Token {
@@ -96,6 +111,8 @@ struct Token {
     renew_at: Option<Instant>,
     expires: Option<Instant>,
     is_used: bool,
+    /// A request was refused with this and with the one before, so its route is at fault.
+    is_blameless: bool,
 }
 
 impl TokenCache {
@@ -105,29 +122,36 @@ impl TokenCache {
         Fut: Future<Output = Result<AccessToken, KsefApiError>> + Send + 'static,
     {
         let source = Box::new(move || -> Fetch { Box::pin(source()) });
-        Self(Arc::new(Shared { source, state: Mutex::default(), fetch_ended: Notify::new() }))
+        Self(Arc::new(Shared { source, state: Mutex::default(), changed: Notify::new() }))
     }
 
     async fn wait_for_fetch(&self) -> Result<u64, KsefApiError> {
         let ended_before = lock(&self.0.state).fetches_ended;
+        let (mut pulse, mut missed_beats) = (0, 0);
         loop {
-            let fetch_ended = self.0.fetch_ended.notified();
-            let is_needed = {
+            let changed = self.0.changed.notified();
+            let id = {
                 let (mut state, now) = (lock(&self.0.state), Instant::now());
                 if let Some(result) = state.result(state.fetches_ended > ended_before, now) {
                     return result;
                 }
-                if state.fetching_task.is_some() && state.fetching_task == task::try_id() {
+                let polled_in = state.fetch.as_ref().and_then(|it| it.task);
+                if polled_in.is_some() && polled_in == task::try_id() {
                     let message = "the token source sends through the adapter that waits for its token; give it a clone made before `token_source`";
                     return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, message));
                 }
-                !std::mem::replace(&mut state.is_fetching, true)
+                // A source that blocks its thread is slow, not lost.
+                let is_still =
+                    mem::replace(&mut pulse, state.pulse) == pulse && polled_in.is_none();
+                missed_beats = if is_still { missed_beats + 1 } else { 0 };
+                (state.fetch.is_none() || missed_beats >= MOST_MISSED_BEATS)
+                    .then(|| state.begin_fetch())
             };
-            if is_needed {
+            if let Some(id) = id {
                 // Spawned, so that the fetch goes on even if this caller is dropped or not polled.
-                tokio::spawn(Fetcher { shared: self.0.clone(), result: None }.run());
+                tokio::spawn(Fetcher { shared: self.0.clone(), id, result: None }.run());
             }
-            fetch_ended.await;
+            _ = timeout(BEAT, changed).await;
         }
     }
 }
@@ -153,9 +177,18 @@ impl Tokens for TokenCache {
         Box::pin(self.wait_for_fetch())
     }
 
+    fn wanted(&self) -> Option<Limiter> {
+        lock(&self.0.state).fetch.as_ref()?.wanted.clone()
+    }
+
     fn reject(&self, number: u64, is_second: bool) -> bool {
-        lock(&self.0.state).token.take_if(|token| token.bearer.number == number && !is_second);
-        !is_second
+        let mut state = lock(&self.0.state);
+        let Some(token) = state.token.as_mut().filter(|token| token.bearer.number == number) else {
+            return !is_second;
+        };
+        token.is_blameless |= is_second;
+        let is_kept = is_second || (token.is_blameless && token.fetched.elapsed() < REST);
+        state.token.take_if(|_| !is_kept).is_some()
     }
 
     fn reject_if_in_doubt(&self) -> bool {
@@ -165,6 +198,12 @@ impl Tokens for TokenCache {
 }
 
 impl State {
+    /// Any earlier fetch no longer counts.
+    fn begin_fetch(&mut self) -> u64 {
+        self.pulse += 1;
+        self.fetch.insert(Running { id: self.pulse, task: None, wanted: None }).id
+    }
+
     fn is_resting(&self, now: Instant) -> bool {
         self.failure.as_ref().is_some_and(|&(_, until)| now < until)
     }
@@ -200,6 +239,7 @@ fn is_before(now: Instant, limit: Option<Instant>) -> bool {
 /// One run of the source. `Drop` publishes the result, so that a panic also wakes the waiters.
 struct Fetcher {
     shared: Arc<Shared>,
+    id: u64,
     result: Option<Result<(HeaderValue, Option<Duration>), KsefApiError>>,
 }
 
@@ -211,10 +251,18 @@ impl Fetcher {
             .build_unchecked();
         static PLAN: Plan = Plan::new(Kind::Barrier, "token_source", POLICY);
 
-        lock(&self.shared.state).fetching_task = task::try_id();
         let mut controls = Controls::default();
         controls.gates_mut().is_part_of_every_probe = true;
-        let (ending, _) = run_once(&PLAN, controls, (self.shared.source)()).await;
+        self.beat(task::try_id(), None);
+        let (mut fetch, mut alarm) = ((self.shared.source)(), Alarm::default());
+        let beating = poll_fn(|cx| {
+            self.beat(task::try_id(), None);
+            let polled = fetch.as_mut().poll(cx);
+            self.beat(None, frame::with(|frames| frames.all().next()?.ledger().take_queued_for()));
+            _ = alarm.poll_urgent(Instant::now() + BEAT, cx);
+            polled
+        });
+        let (ending, _) = run_once(&PLAN, controls, beating).await;
         let token = ending.unwrap_or_else(|_| {
             let message = "the token source gave nothing for 100 s";
             let error = KsefApiError::new(ErrorKind::Timeout, Delivery::NotSent, message);
@@ -223,16 +271,31 @@ impl Fetcher {
         });
         self.result = Some(token.and_then(|token| Ok((token.header()?, token.lifetime))));
     }
+
+    fn beat(&self, task: Option<task::Id>, wanted: Option<Limiter>) {
+        let state = &mut *lock(&self.shared.state);
+        let Some(fetch) = state.fetch.as_mut().filter(|it| it.id == self.id) else { return };
+        if wanted.is_some() {
+            self.shared.changed.notify_waiters();
+        }
+        (fetch.task, fetch.wanted) = (task, wanted);
+        state.pulse += 1;
+    }
 }
 
 impl Drop for Fetcher {
     fn drop(&mut self) {
-        let stopped =
-            || Err(KsefApiError::auth("the token source panicked, or its runtime was shut down"));
         let (mut state, now) = (lock(&self.shared.state), Instant::now());
-        (state.is_fetching, state.fetching_task) = (false, None);
+        if state.fetch.take_if(|it| it.id == self.id).is_none() {
+            return;
+        }
+        self.shared.changed.notify_waiters();
+        let panicked =
+            || thread::panicking().then(|| Err(KsefApiError::auth("the token source panicked")));
+        // With neither, its runtime has shut down, and whoever still waits fetches again.
+        let Some(result) = self.result.take().or_else(panicked) else { return };
         state.fetches_ended += 1;
-        match self.result.take().unwrap_or_else(stopped) {
+        match result {
             Ok((header, lifetime)) => {
                 let after = |time| now.checked_add(time);
                 state.token = Some(Token {
@@ -242,6 +305,7 @@ impl Drop for Fetcher {
                         .and_then(|it| after(it.saturating_sub(LONGEST_MARGIN.min(it / 10)))),
                     expires: lifetime.and_then(after),
                     is_used: false,
+                    is_blameless: false,
                 });
                 state.failure = None;
             }
@@ -250,8 +314,6 @@ impl Drop for Fetcher {
                 state.failure = Some((as_unsent(error), now + rest));
             }
         }
-        drop(state);
-        self.shared.fetch_ended.notify_waiters();
     }
 }
 

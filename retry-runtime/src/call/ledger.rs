@@ -30,7 +30,7 @@ struct Entries {
     followed: Vec<Arc<Ledger>>,
     is_timed_out: bool,
     first_host: Option<(Box<str>, Option<u16>)>,
-    /// For a shared run: the limiter for which it last had to wait.
+    /// For a shared run or a token fetch: the limiter for which it last had to wait.
     queued_for: Option<Limiter>,
     /// For a shared run: a runner was dropped after a write.
     is_sealed: bool,
@@ -106,6 +106,10 @@ impl Ledger {
 
     pub(super) fn queued_for(&self) -> Option<Limiter> {
         lock(&self.0).queued_for.clone()
+    }
+
+    pub(crate) fn take_queued_for(&self) -> Option<Limiter> {
+        lock(&self.0).queued_for.take()
     }
 
     pub(super) fn seal(&self) {

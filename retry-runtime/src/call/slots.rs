@@ -62,8 +62,10 @@ impl Permits {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
         let has_waited = self.queueing.is_some();
-        let entry =
-            Entry { comes_from_a_line: has_waited, has_stepped_aside: self.has_stepped_aside };
+        // What a token source sends goes first, since requests that have had their turn wait for it.
+        let is_awaited = frame::with(|frames| frames.all().any(|it| it.plan.kind == Kind::Barrier));
+        let has_stepped_aside = self.has_stepped_aside || is_awaited;
+        let entry = Entry { comes_from_a_line: has_waited, has_stepped_aside };
         while let Some(at) = self.next_wanted(has_waited) {
             let (limiter, permit) = &mut self.held[at];
             let permit = get_mut(permit);
@@ -120,6 +122,17 @@ impl Permits {
         self.permits().for_each(|permit| *permit = None);
     }
 
+    /// For a request that fails unsent. Handing its turn on would have the whole line fail at once.
+    pub(crate) fn spend_if_others_wait(&mut self) {
+        if self.limiters().any(Limiter::has_line) {
+            self.spend();
+        }
+    }
+
+    pub(crate) fn are_all_held(&mut self) -> bool {
+        self.permits().all(|permit| permit.is_some())
+    }
+
     pub(super) fn give_back(&mut self) {
         self.permits().filter_map(Option::take).for_each(Permit::give_back);
     }
@@ -157,10 +170,12 @@ fn take_over(wanted: &Limiter) -> Option<Permit> {
     None
 }
 
-/// Tells the shared runs around a waiter which limiter holds them back.
+/// Tells the shared runs and token fetches around a waiter which limiter holds them back.
 fn announce_wait_for(limiter: &Limiter) {
     frame::with(|frames| {
-        for run in frames.all().filter(|frame| frame.plan.kind == Kind::SharedRun) {
+        for run in
+            frames.all().filter(|frame| matches!(frame.plan.kind, Kind::SharedRun | Kind::Barrier))
+        {
             run.ledger().note_queueing(limiter);
         }
     });

@@ -61,7 +61,7 @@ impl KsefLimiters {
     ///
     /// # Errors
     ///
-    /// If the folder cannot be created.
+    /// If the folder cannot be created, or a file of limits in it cannot be opened.
     pub fn on_disk(folder: impl AsRef<Path>) -> io::Result<Self> {
         Ok(Self::with_stores(Some(Arc::new(Disk::open(folder.as_ref())?))))
     }

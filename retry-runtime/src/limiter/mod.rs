@@ -134,6 +134,10 @@ impl Limiter {
         self.queue().refusal_of_newcomer(wait_limit, Instant::now()).is_some()
     }
 
+    pub(crate) fn has_line(&self) -> bool {
+        self.queue().len() > 0
+    }
+
     /// Whether this is the only handle, and there is nothing to remember.
     pub(crate) fn is_idle(&self, now: Instant) -> bool {
         Arc::strong_count(&self.0) == 1 && self.queue().is_blank(now)

@@ -17,6 +17,7 @@ use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write, inh
 use crate::decide::{self, Counts, Enclosing, Resend, Retrier, Situation};
 use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report, Veto};
 use crate::lazy::Lazy;
+use crate::limiter::Limiter;
 use crate::outcome::Outcome;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
@@ -85,11 +86,12 @@ impl<'a> Flight<'a> {
     }
 
     /// Waits, once admitted, for a token or for the client. It keeps its turn, but gives its slots
-    /// back before they would lapse. The deadline applies, and no attempt times out.
+    /// back before they would lapse, or if one is `wanted` by what it waits for. The deadline applies,
+    /// and no attempt times out.
     pub(super) async fn wait_for<T>(
         &mut self,
         other: impl Future<Output = T>,
-        gives_way: bool,
+        wanted: impl Fn() -> Option<Limiter>,
     ) -> Ending<T> {
         const TICK: Duration = Duration::from_secs(30);
         self.controls.pause();
@@ -99,7 +101,7 @@ impl<'a> Flight<'a> {
             if let Poll::Ready(output) = other.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));
             }
-            if gives_way {
+            if wanted().is_some_and(|it| self.controls.limiters().any(|own| own.is(&it))) {
                 self.controls.turn_back();
             }
             while alarm.poll_urgent(tick, cx).is_ready() {
@@ -110,6 +112,10 @@ impl<'a> Flight<'a> {
             self.controls.poll_cutoff(None, None, cx).map(Err)
         })
         .await
+    }
+
+    pub(super) fn holds_its_slots(&mut self) -> bool {
+        self.controls.gates_mut().permits.are_all_held()
     }
 
     /// Whether the call around the request is running its body again after a 401.
@@ -239,6 +245,9 @@ impl<'a> Flight<'a> {
             tries.wait(self.name, failure, retry, true);
             return Some(retry);
         };
+        if failure.transient {
+            self.controls.gates_mut().permits.spend_if_others_wait();
+        }
         let is_worth_a_retry = decide::is_worth_a_retry(plan, failure);
         self.report(failure, inside.report.portable(), is_worth_a_retry, outcome, depth);
         None

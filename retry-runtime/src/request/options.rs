@@ -6,6 +6,7 @@ use http::HeaderValue;
 
 use crate::call::Retry;
 use crate::error::KsefApiError;
+use crate::limiter::Limiter;
 use crate::plan::Plan;
 
 /// The default limit on a body that is read into memory.
@@ -42,6 +43,9 @@ pub(crate) trait Tokens: Sync {
 
     /// Waits for a new token, and gives its number.
     fn renew(&self) -> Pin<Box<dyn Future<Output = Result<u64, KsefApiError>> + Send + '_>>;
+
+    /// The limiter for which the running fetch is waiting.
+    fn wanted(&self) -> Option<Limiter>;
 
     /// The server has refused the token with this number. Says whether another is worth a try, which
     /// it is not after a request's second 401 in a row.

@@ -1,6 +1,7 @@
 //! The path of one request: slot, token, exchange, and again if it may be retried in place.
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::pin;
 use std::task::Poll;
 
@@ -14,7 +15,7 @@ use super::timer::Timer;
 use super::transport::{Dispatch, Sent, Transport};
 use crate::call::{Controls, Ending};
 use crate::decide;
-use crate::error::Delivery;
+use crate::error::{Classify, Delivery};
 
 /// One request on its way.
 pub(crate) struct Sender<'a, T> {
@@ -75,7 +76,8 @@ impl<'a, T: Transport> Sender<'a, T> {
     /// Waits until the request has its slots, a good token and a ready client, all at once. The
     /// outer error is a refusal, and the inner one is the token source's.
     async fn admit(&mut self, mut needs_fresh_token: bool) -> Ending<Ending<Option<Bearer>>> {
-        let (Self { transport, options, flight, .. }, mut awaited) = (self, None);
+        let (Self { transport, options, flight, .. }, mut awaited, mut was_spared) =
+            (self, None, false);
         loop {
             poll_fn(|cx| {
                 let admitted = flight.poll_admission(cx);
@@ -92,8 +94,13 @@ impl<'a, T: Transport> Sender<'a, T> {
                 token = tokens.current(awaited);
                 if token.is_none() {
                     transport.release();
-                    match Box::pin(flight.wait_for(tokens.renew(), true)).await? {
+                    match Box::pin(flight.wait_for(tokens.renew(), || tokens.wanted())).await? {
                         Ok(number) => awaited = Some(number),
+                        // A passing trouble fails only those whose turn has come.
+                        Err(error)
+                            if error.classify().transient
+                                && !flight.holds_its_slots()
+                                && !mem::replace(&mut was_spared, true) => {}
                         Err(error) => return Ok(Err(error)),
                     }
                     continue;
@@ -102,7 +109,7 @@ impl<'a, T: Transport> Sender<'a, T> {
             if poll_fn(|cx| Poll::Ready(transport.poll_ready(cx).is_ready())).await {
                 return Ok(Ok(token));
             }
-            Box::pin(flight.wait_for(poll_fn(|cx| transport.poll_ready(cx)), false)).await?;
+            Box::pin(flight.wait_for(poll_fn(|cx| transport.poll_ready(cx)), || None)).await?;
         }
     }
 

@@ -1,13 +1,13 @@
 //! The folder: its lock, its file names, its clock, and the removal of old files.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, OpenOptions, ReadDir};
-use std::path::{self, Path, PathBuf};
+use std::fs::{self, DirBuilder, File, OpenOptions, ReadDir, TryLockError};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{io, thread};
 
-use fs4::{FileExt, TryLockError};
+use tokio::time::Instant;
 
 use super::line::{self, Header, JUMP};
 use super::log::read_from;
@@ -16,6 +16,8 @@ use crate::telemetry::events;
 
 const EXTENSION: &str = "limits";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// Opening a folder again within this time neither checks nor sweeps it.
+const JUST_SWEPT: Duration = Duration::from_secs(5);
 /// A short job may end before a thread gets to work, so this much of a sweep is done at once.
 const SWEEP_ON_OPENING: Duration = Duration::from_millis(50);
 /// Another process holds the lock for microseconds, unless it has been preempted.
@@ -31,27 +33,52 @@ pub(super) struct Folder {
 
 struct Times {
     /// The wall clock and the monotonic one, when they were last read.
-    last: (u64, tokio::time::Instant),
-    next_sweep: tokio::time::Instant,
+    last: (u64, Instant),
+    last_sweep: Option<Instant>,
 }
 
-/// The operating system releases the lock when the file is closed or the process dies.
+/// The operating system releases the lock if the process dies.
 pub(super) struct Locked<'a> {
-    _file: File,
-    _turn: MutexGuard<'a, ()>,
+    file: File,
+    _turn: Option<MutexGuard<'a, ()>>,
+}
+
+impl Drop for Locked<'_> {
+    /// Windows may take its time over a lock that is only closed.
+    fn drop(&mut self) {
+        _ = self.file.unlock();
+    }
 }
 
 impl Folder {
-    pub(super) fn open(path: &Path) -> io::Result<Arc<Self>> {
-        let path = path::absolute(path)?;
-        create_private(&path)?;
-        let now = tokio::time::Instant::now();
-        let clock =
-            Mutex::new(Times { last: (wall_clock(now), now), next_sweep: now + SWEEP_INTERVAL });
-        let folder =
-            Arc::new(Self { lock_path: path.join("lock"), path, turn: Mutex::new(()), clock });
-        folder.sweep(SWEEP_ON_OPENING);
-        Ok(folder)
+    pub(super) fn new(path: PathBuf) -> Arc<Self> {
+        let now = Instant::now();
+        let clock = Mutex::new(Times { last: (wall_clock(now), now), last_sweep: None });
+        Arc::new(Self { lock_path: path.join("lock"), path, turn: Mutex::new(()), clock })
+    }
+
+    pub(super) fn was_just_swept(&self) -> bool {
+        lock(&self.clock).last_sweep.is_some_and(|at| at.elapsed() < JUST_SWEPT)
+    }
+
+    /// Fails if one of our files cannot be opened, as after a run under another user.
+    pub(super) fn check_and_sweep(self: &Arc<Self>) -> io::Result<()> {
+        self.lock_file().map_err(|error| naming(&self.lock_path, &error))?;
+        if self.was_just_swept() {
+            return Ok(());
+        }
+        for file in fs::read_dir(&self.path).map_err(|error| naming(&self.path, &error))? {
+            let path = file?.path();
+            if (path.extension() == Some(OsStr::new(EXTENSION)) || path.ends_with("draft"))
+                && let Err(error) = File::options().read(true).append(true).open(&path)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(naming(&path, &error));
+            }
+        }
+        lock(&self.clock).last_sweep = Some(Instant::now());
+        self.sweep(SWEEP_ON_OPENING);
+        Ok(())
     }
 
     /// A hash, so that no context id can name a path, clash by its case or be too long.
@@ -65,8 +92,8 @@ impl Folder {
     pub(super) fn try_lock(&self) -> io::Result<Option<Locked<'_>>> {
         let (turn, file) = (lock(&self.turn), self.lock_file()?);
         for _ in 0..TRIES {
-            match FileExt::try_lock(&file) {
-                Ok(()) => return Ok(Some(Locked { _file: file, _turn: turn })),
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(Locked { file, _turn: Some(turn) })),
                 Err(TryLockError::WouldBlock) => thread::yield_now(),
                 Err(TryLockError::Error(error)) => return Err(error),
             }
@@ -75,19 +102,22 @@ impl Folder {
     }
 
     /// Blocks until it has the lock, so call it only from a background thread.
-    pub(super) fn lock(&self) -> io::Result<File> {
+    pub(super) fn lock(&self) -> io::Result<Locked<'_>> {
         let file = self.lock_file()?;
-        FileExt::lock(&file).map(|()| file)
+        file.lock().map(|()| Locked { file, _turn: None })
     }
 
     /// Unix milliseconds.
     pub(super) fn now(&self) -> u64 {
         let mut clock = lock(&self.clock);
-        let instant = tokio::time::Instant::now();
+        let instant = Instant::now();
         let (now, (then, then_instant)) = (wall_clock(instant), clock.last);
         clock.last = (now, instant);
         drop(clock);
-        if now.abs_diff(then + whole_millis(instant - then_instant)) > JUMP {
+        // Only another runtime's paused clock can be behind.
+        if instant >= then_instant
+            && now.abs_diff(then + whole_millis(instant - then_instant)) > JUMP
+        {
             events::clock_jumped();
         }
         now
@@ -100,9 +130,9 @@ impl Folder {
     }
 
     pub(super) fn sweep_if_due(self: &Arc<Self>) {
-        let (mut clock, now) = (lock(&self.clock), tokio::time::Instant::now());
-        if clock.next_sweep <= now {
-            clock.next_sweep = now + SWEEP_INTERVAL;
+        let mut clock = lock(&self.clock);
+        if clock.last_sweep.is_none_or(|at| at.elapsed() >= SWEEP_INTERVAL) {
+            clock.last_sweep = Some(Instant::now());
             drop(clock);
             self.sweep(Duration::ZERO);
         }
@@ -143,7 +173,7 @@ impl Folder {
         match open() {
             // The folder has been deleted since it was opened.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                create_private(&self.path).and_then(|()| open())
+                create(&self.path).and_then(|_| open())
             }
             opened => opened,
         }
@@ -162,7 +192,7 @@ fn is_expired(path: &Path, now: u64) -> bool {
 
 /// Unix milliseconds, shifted by as much as tokio's clock differs from the real one. So tests that
 /// pause tokio's clock can use a folder without real waits.
-fn wall_clock(instant: tokio::time::Instant) -> u64 {
+fn wall_clock(instant: Instant) -> u64 {
     let (wall, real) = (SystemTime::now(), std::time::Instant::now());
     let wall = wall.duration_since(UNIX_EPOCH).unwrap_or_default() + (instant.into_std() - real);
     whole_millis(wall.saturating_sub(real - instant.into_std()))
@@ -172,11 +202,20 @@ fn whole_millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn create_private(path: &Path) -> io::Result<()> {
+fn naming(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot use {}: {error}", path.display()))
+}
+
+/// Makes the folder, for its owner alone, and gives its one true path.
+pub(super) fn create(path: &Path) -> io::Result<PathBuf> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
+    builder
+        .recursive(true)
+        .create(path)
+        .and_then(|()| fs::canonicalize(path))
+        .map_err(|it| naming(path, &it))
 }
 
 pub(super) fn private_file() -> OpenOptions {

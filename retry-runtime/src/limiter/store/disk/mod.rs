@@ -9,7 +9,8 @@ mod folder;
 mod line;
 mod log;
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
@@ -26,6 +27,11 @@ use log::Log;
 
 /// A process that holds the lock this long has been stopped.
 const LONGEST_LOCKOUT: Duration = Duration::from_secs(5);
+/// A caller that is kept out asks again within milliseconds, so a longer gap ends the lockout.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
+/// The one store of each folder that this process has opened.
+static OPENED: Mutex<BTreeMap<PathBuf, Arc<Shared>>> = Mutex::new(BTreeMap::new());
 
 pub(crate) struct Disk(Arc<Shared>);
 
@@ -34,7 +40,8 @@ struct Shared {
     /// Lines that could not be written because the lock was taken. `Some` while a thread is waiting
     /// to write them.
     deferred: Mutex<Option<Vec<Deferred>>>,
-    locked_out_since: Mutex<Option<Instant>>,
+    /// When the lock was first and last found taken, with no break in between.
+    lockout: Mutex<Option<(Instant, Instant)>>,
     in_flight: InFlight,
 }
 
@@ -47,12 +54,18 @@ struct Counter {
 
 impl Disk {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(Arc::new(Shared {
-            folder: Folder::open(path)?,
-            deferred: Mutex::default(),
-            locked_out_since: Mutex::default(),
-            in_flight: InFlight::default(),
-        })))
+        let path = folder::create(path)?;
+        let mut opened = lock(&OPENED);
+        // One that is not in use is kept while it still saves the next opening a sweep.
+        opened.retain(|_, it| Arc::strong_count(it) > 1 || it.folder.was_just_swept());
+        let shared = opened.entry(path).or_insert_with_key(|path| {
+            let (deferred, lockout, in_flight) = Default::default();
+            Arc::new(Shared { folder: Folder::new(path.clone()), deferred, lockout, in_flight })
+        });
+        let shared = shared.clone();
+        drop(opened);
+        shared.folder.check_and_sweep()?;
+        Ok(Self(shared))
     }
 }
 
@@ -69,16 +82,13 @@ impl Stores for Disk {
 
 impl Store for Counter {
     fn take(&self, quota: &Quota, reply: Reply) {
-        let Shared { folder, locked_out_since, .. } = &*self.shared;
+        let folder = &self.shared.folder;
         let wait = match folder.try_lock() {
             Ok(Some(_locked)) => {
-                *lock(locked_out_since) = None;
+                *lock(&self.shared.lockout) = None;
                 lock(&self.log).take(reply.lease, quota, folder.now())
             }
-            Ok(None)
-                if lock(locked_out_since).get_or_insert_with(Instant::now).elapsed()
-                    < LONGEST_LOCKOUT =>
-            {
+            Ok(None) if self.shared.note_lockout() < LONGEST_LOCKOUT => {
                 Duration::from_millis(rand::random_range(1..=4))
             }
             Ok(None) => lock(&self.log).report("another process has held the lock for 5 s"),
@@ -133,6 +143,14 @@ impl Counter {
 }
 
 impl Shared {
+    /// Gives for how long the lock has been taken, as far as is known.
+    fn note_lockout(&self) -> Duration {
+        let (mut lockout, now) = (lock(&self.lockout), Instant::now());
+        let since = lockout.filter(|&(_, last)| now - last <= LONGEST_GAP).map_or(now, |it| it.0);
+        *lockout = Some((since, now));
+        now - since
+    }
+
     fn add_deferred(&self, clock: impl Fn() -> u64) {
         let locked = self.folder.lock();
         let lines = lock(&self.deferred).take().unwrap_or_default();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, RedisError, Value};
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -22,12 +23,14 @@ const TIMEOUT: Duration = Duration::from_millis(250);
 const REST: Duration = Duration::from_millis(500);
 /// Past this, the oldest notes are lost.
 const LONGEST_BACKLOG: usize = 100_000;
-const BATCH: usize = 256;
+/// More commands wait here, so that the time in our own queue is not taken for the server's silence.
+const MOST_AT_ONCE: usize = 256;
 
 pub(super) struct Server<C> {
     // In a mutex only so that the connection need not be `Sync`.
     connection: Mutex<C>,
     state: Mutex<State>,
+    turns: Semaphore,
     pub(super) in_flight: InFlight,
 }
 
@@ -48,7 +51,8 @@ enum Trouble {
 impl<C> Server<C> {
     pub(super) fn new(connection: C) -> Self {
         let state = Mutex::new(State { runtime: Handle::try_current().ok(), ..State::default() });
-        Self { connection: Mutex::new(connection), state, in_flight: InFlight::default() }
+        let turns = Semaphore::new(MOST_AT_ONCE);
+        Self { connection: Mutex::new(connection), state, turns, in_flight: InFlight::default() }
     }
 }
 
@@ -61,6 +65,10 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
         }
         let server = self.clone();
         self.spawn(async move {
+            let _turn = server.turns.acquire().await;
+            if lock(&server.state).backlog.is_some() {
+                return;
+            }
             for command in commands {
                 match server.run(&keys, &command).await {
                     Ok(Duration::ZERO) => {}
@@ -77,6 +85,10 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
         }
         let server = self.clone();
         self.spawn(async move {
+            let _turn = server.turns.acquire().await;
+            if let Some(backlog) = &mut lock(&server.state).backlog {
+                return keep(backlog, note);
+            }
             if let Err(trouble) = server.deliver(&note).await {
                 server.fail(note.keys.clone(), &trouble, Some(note));
             }
@@ -158,16 +170,15 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
         if self.run(keys, &command("probe", &[&keys.slots])).await.is_err() {
             return false;
         }
-        loop {
+        // Only what is there now, since new notes can come as fast as these go.
+        let mut left = lock(&self.state).backlog.as_ref().map_or(0, VecDeque::len);
+        while left > 0 {
             let batch: Vec<_> = {
                 let mut state = lock(&self.state);
-                let Some(backlog) = state.backlog.as_mut().filter(|backlog| !backlog.is_empty())
-                else {
-                    state.backlog = None;
-                    return true;
-                };
-                backlog.drain(..backlog.len().min(BATCH)).collect()
+                let backlog = state.backlog.get_or_insert_default();
+                backlog.drain(..backlog.len().min(MOST_AT_ONCE)).collect()
             };
+            left = left.saturating_sub(MOST_AT_ONCE);
             let fresh = batch.into_iter().filter(|note| !note.is_stale(Instant::now()));
             let deliveries = fresh.map(|note| {
                 let server = self.clone();
@@ -180,6 +191,9 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
                 return false;
             }
         }
+        let newer = lock(&self.state).backlog.take();
+        newer.into_iter().flatten().for_each(|note| self.tell(note));
+        true
     }
 }
 

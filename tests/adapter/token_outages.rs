@@ -1,0 +1,129 @@
+//! Tokens under long lines, outages and other runtimes.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use futures_util::future::join_all;
+use retry_runtime::{AccessToken, Adapter, KsefLimiters, Limiter, Quota};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::model::{BASE, Model, answer, plain_adapter};
+use crate::support::{counting_polls, ms, on_paused_clock, secs, status};
+use crate::token::{counting, slowly};
+
+/// Gives how many downloads failed, how often all were polled, and the hours they took. An hour in,
+/// the refresh route gives `refusal` for this many seconds.
+async fn line_of(downloads: usize, refusal: u16, seconds: u64) -> (usize, u64, u64) {
+    let start = Instant::now();
+    let model = Model::new(move |request| async move {
+        sleep(ms(50)).await;
+        let is_out = (3600..3600 + seconds).contains(&start.elapsed().as_secs());
+        answer(
+            if is_out && request.uri().path().ends_with("/refresh") { refusal } else { 200 },
+            None,
+        )
+    });
+    let login = (model.clone(), Adapter::ksef(BASE, KsefLimiters::new().context("a")).unwrap());
+    let adapter = login.1.clone().token_source(move || {
+        let (model, anonymous) = login.clone();
+        async move {
+            model
+                .send(&anonymous, "POST", &format!("{BASE}/auth/token/refresh"), "".into())
+                .await?;
+            Ok(AccessToken::new("t").valid_for(secs(900)))
+        }
+    });
+    let polls = Arc::new(AtomicU64::new(0));
+    let tasks = (0..downloads).map(|_| {
+        let (model, adapter, polls) = (model.clone(), adapter.clone(), polls.clone());
+        tokio::spawn(async move {
+            counting_polls(&polls, model.get(&adapter, "/invoices/ksef/1")).await
+        })
+    });
+    let failed =
+        join_all(tasks).await.into_iter().filter(|it| it.as_ref().unwrap().is_err()).count();
+    (failed, Arc::into_inner(polls).unwrap().into_inner(), start.elapsed().as_secs() / 3600)
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_requests_whose_turn_has_come_fail_in_an_outage() {
+    // 16 turns come in a minute, and 64 in an hour.
+    for (seconds, most) in [(15, 16), (3000, 64)] {
+        let (failed, _, hours) = line_of(1000, 503, seconds).await;
+        assert!(failed <= most && hours == 15, "{failed} in {hours} h");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permanent_error_fails_the_line_at_once() {
+    let (failed, _, hours) = line_of(1000, 400, 15).await;
+    assert_eq!((failed, hours), (1000 - 64, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_times_the_line_costs_ten_times_the_work() {
+    let (short, long) = (line_of(500, 200, 0).await, line_of(5000, 200, 0).await);
+    // A waiter's fallback alarm backs off, so a longer wait adds a poll or two.
+    assert!(long.0 == 0 && long.1 <= 14 * short.1, "{short:?} {long:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blip_of_the_source_costs_no_slot() {
+    let limited = plain_adapter().limit(Limiter::new(Quota::new().per_hour(2)));
+    let (adapter, _) =
+        counting(
+            limited,
+            async |number| if number == 1 { Err(status(503)) } else { slowly(number).await },
+        );
+    let (model, start) = (Model::scripted([]), Instant::now());
+    assert!(join_all((0..3).map(|_| model.get(&adapter, "/"))).await.iter().all(Result::is_ok));
+    assert!(model.arrivals()[1].at - start < secs(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_refuses_every_token_causes_a_fetch_a_second() {
+    let (adapter, fetches) = counting(plain_adapter(), async |_| Ok(AccessToken::new("t")));
+    let model = Model::scripted(std::iter::repeat(401));
+    for _ in 0..100 {
+        assert_eq!(model.get(&adapter, "/").await.unwrap_err().status_code(), Some(401));
+        sleep(ms(50)).await;
+    }
+    assert!((5..=6).contains(&fetches()), "{}", fetches());
+}
+
+#[test]
+fn a_fetch_on_a_runtime_that_is_idle_or_gone_is_made_again() {
+    for is_dropped in [false, true] {
+        let (adapter, fetches) = counting(plain_adapter(), async |number| {
+            if number == 1 { pending().await } else { slowly(number).await }
+        });
+        let (model, mut builder) =
+            (Model::scripted([]), tokio::runtime::Builder::new_current_thread());
+        let mut first = Some(builder.enable_time().start_paused(true).build().unwrap());
+        let begin = async { timeout(ms(1), model.get(&adapter, "/")).await };
+        assert!(first.as_ref().unwrap().block_on(begin).is_err());
+        first.take_if(|_| is_dropped);
+        on_paused_clock(async { timeout(secs(10), model.get(&adapter, "/")).await })
+            .unwrap()
+            .unwrap();
+        drop(first);
+        assert_eq!((fetches(), model.tokens()), (2, vec!["2".to_owned()]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_blocks_its_thread_is_not_run_twice() {
+    let gate = Arc::new(std::sync::Barrier::new(2));
+    let inner = gate.clone();
+    let (adapter, fetches) = counting(plain_adapter(), move |number| {
+        _ = (number == 1).then(|| [inner.wait(), inner.wait()]);
+        slowly(number)
+    });
+    let (model, shared) = (Model::scripted([]), adapter.clone());
+    let first = std::thread::spawn(move || on_paused_clock(Model::scripted([]).get(&shared, "/")));
+    gate.wait();
+    assert!(timeout(secs(60), model.get(&adapter, "/")).await.is_err());
+    gate.wait();
+    assert_eq!((first.join().unwrap().is_ok(), fetches()), (true, 1));
+}
