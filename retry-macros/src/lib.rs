@@ -43,6 +43,7 @@ use proc_macro::TokenStream;
 /// |---|---|---|
 /// | `max_attempts` | 3 | attempts in all, the first included |
 /// | `base_delay_ms` | 1000 | first backoff wait, and the shortest wait after a `Retry-After` |
+/// | `backoff_factor` | 2 | what each backoff wait is multiplied by, from 1 to 10 |
 /// | `max_delay_ms` | 10000 | longest backoff wait |
 /// | `max_retry_after_ms` | 30000 | longest wait on a `Retry-After`, without a limiter |
 /// | `jitter_ms` | a tenth of the base | most random extra wait |

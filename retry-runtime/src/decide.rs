@@ -167,7 +167,9 @@ pub(crate) fn heard_beyond(plan: &Plan, mut report: Report) -> Report {
         (report.has_given_up, report.veto) = (false, None);
     }
     // A shared run has no end of its own at which to pass it on.
-    report.request.take_if(|_| plan.kind != Kind::SharedRun);
+    if plan.kind != Kind::SharedRun {
+        (report.request, report.budget) = (None, None);
+    }
     report.one_further_out()
 }
 
@@ -251,6 +253,8 @@ pub(crate) struct Resend {
     pub(crate) is_redeem: bool,
     /// Its response goes to the body whatever the status, or it has been retried in place before.
     pub(crate) stays_in_place: bool,
+    /// It is a write that may have a key, which a new run of the body would make anew.
+    pub(crate) keeps_its_key: bool,
 }
 
 /// Who tries a failed request again. The number counts enclosing attempts, from the innermost.
@@ -273,7 +277,8 @@ pub(crate) fn retrier<'a>(
     attempts: impl Iterator<Item = Enclosing<'a>>,
 ) -> Retrier {
     for (depth, Enclosing { plan, holds_this_write, has_progress }) in attempts.enumerate() {
-        let is_in_place = has_progress || (resend.stays_in_place && resend.has_copy);
+        let is_in_place =
+            has_progress || resend.keeps_its_key || (resend.stays_in_place && resend.has_copy);
         let would_retry = plan.kind == Kind::Call
             && plan.policy.max_attempts() > 1
             && is_worth_a_retry(plan, failure)

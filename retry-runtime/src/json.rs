@@ -4,7 +4,7 @@ use serde_json::Value;
 use serde_json::error::Category;
 
 /// Begins the text of an error of our own `Deserialize` types, which quotes nothing from the body.
-pub(crate) const OWN_ERROR: &str = "unexpected answer from KSeF:";
+pub(crate) const OWN_ERROR: &str = "unexpected answer:";
 
 /// A string that is not blank, trimmed, or a number as a string.
 pub(crate) fn text(value: &Value) -> Option<String> {

@@ -94,6 +94,7 @@ mod policy;
 mod progress;
 
 mod alarm;
+mod budget;
 mod fallible;
 #[cfg(feature = "http")]
 mod json;
@@ -109,7 +110,7 @@ pub use retry_macros::{Classify, ksef_retry};
 #[cfg(any(feature = "reqwest", feature = "reqwest-012", feature = "tower"))]
 pub use adapter::{AccessToken, Adapter};
 pub use breaker::{Breaker, BreakerState};
-pub use call::Retry;
+pub use call::{Retry, current_attempt};
 #[cfg(feature = "tower")]
 pub use clients::{AdapterService, ResponseBody};
 #[cfg(any(feature = "reqwest", feature = "reqwest-012"))]

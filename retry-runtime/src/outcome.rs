@@ -15,11 +15,13 @@ pub(crate) enum Outcome {
     CircuitOpen,
     /// Its limiter had no slot in time.
     NoSlot,
+    /// Its adapter's retry budget is used up.
+    Budget,
 }
 
 impl Outcome {
     #[cfg(feature = "metrics")]
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Ok,
         Self::Permanent,
         Self::Exhausted,
@@ -29,6 +31,7 @@ impl Outcome {
         Self::Cancelled,
         Self::CircuitOpen,
         Self::NoSlot,
+        Self::Budget,
     ];
 
     #[cfg(any(feature = "tracing", feature = "metrics"))]
@@ -44,6 +47,7 @@ impl Outcome {
             Self::Cancelled => "cancelled",
             Self::CircuitOpen => "circuit_open",
             Self::NoSlot => "no_slot",
+            Self::Budget => "budget",
         }
     }
 }

@@ -33,6 +33,14 @@ readable_integers!(
     i64: "a whole number"
 );
 
+impl Readable for f64 {
+    const EXPECTED: &str = "a number";
+
+    fn read(value: &Value) -> Option<Self> {
+        json::text(value)?.parse().ok()
+    }
+}
+
 impl Readable for bool {
     const EXPECTED: &str = "true or false";
 

@@ -9,6 +9,7 @@ mod firms;
 mod in_calls;
 mod later;
 mod model;
+mod other_apis;
 mod pacing;
 mod random_limiters;
 mod suite;

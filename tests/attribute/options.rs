@@ -151,3 +151,40 @@ async fn a_hook_may_use_what_the_body_moves_or_live_in_a_field() {
     assert_retries!(|flaky| f(flaky, "a".into(), &mut seen), b"a");
     assert_eq!((reported.try_iter().sum::<u32>(), seen.concat()), (3, "aa".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_factor_is_a_whole_number_or_not() {
+    #[ksef_retry(max_attempts = 5, jitter_ms = 0, backoff_factor = 1.5)]
+    async fn gentle(flaky: &Flaky) -> Result<()> {
+        flaky.hit()
+    }
+    #[ksef_retry(max_attempts = 5, jitter_ms = 0, backoff_factor = 3)]
+    async fn steep(flaky: &Flaky) -> Result<()> {
+        flaky.hit()
+    }
+    let flakies = [(); 2].map(|()| Flaky::failing(4));
+    gentle(&flakies[0]).await.and(steep(&flakies[1]).await).unwrap();
+    assert_eq!(
+        flakies.map(|it| it.waits_ms()),
+        [[1000, 1500, 2250, 3375], [1000, 3000, 9000, 10_000]]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_current_attempt_is_the_innermost_calls() {
+    use retry_runtime::current_attempt;
+    #[ksef_retry]
+    async fn inner(flaky: &Flaky, seen: &mut Vec<u32>) -> Result<()> {
+        seen.extend(current_attempt());
+        flaky.call().await
+    }
+    #[ksef_retry]
+    async fn outer(flaky: &Flaky, seen: &mut Vec<u32>) -> Result<()> {
+        inner(&Flaky::failing(1), seen).await?;
+        seen.extend(current_attempt().map(|it| 10 * it));
+        flaky.hit()
+    }
+    let mut seen = Vec::new();
+    outer(&Flaky::failing(1), &mut seen).await.unwrap();
+    assert_eq!((seen, current_attempt()), (vec![1, 2, 10, 1, 2, 20], None));
+}

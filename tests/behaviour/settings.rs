@@ -62,3 +62,32 @@ fn a_poll_policy_survives_a_round_trip_and_is_checked() {
     assert!(problem::<PollPolicy>(json!({"interval_ms": 0})).contains("`interval_ms`"));
     assert!(problem::<PollPolicy>(json!({"intervalMS": 5})).contains("intervalMS"));
 }
+
+#[test]
+fn the_factor_is_read_in_any_spelling_and_checked() {
+    let expected = RetryPolicy::builder().backoff_factor(3.0).build().unwrap();
+    for text in [
+        r#"{"backoff_factor": 3}"#,
+        r#"{"backoffFactor": " 3.0"}"#,
+        &serde_json::to_string(&expected).unwrap(),
+    ] {
+        assert_eq!(serde_json::from_str::<RetryPolicy>(text).unwrap(), expected);
+    }
+    for bad in ["0.99", "10.5", r#""NaN""#, r#""1,5""#] {
+        let error = serde_json::from_str::<RetryPolicy>(&format!(r#"{{"backoffFactor": {bad}}}"#));
+        assert!(error.unwrap_err().to_string().contains("`backoff_factor`"), "{bad}");
+    }
+}
+
+/// Stored data must stay readable by later releases, so do not change the sample.
+#[test]
+fn a_policy_that_version_0_2_stored_in_a_binary_format_is_read() {
+    let stored = [1, 3, 1, 232, 7, 1, 144, 78, 1, 176, 234, 1, 1, 100, 1, 0, 0, 0, 42];
+    assert_eq!(postcard::from_bytes(&stored), Ok((RetryPolicy::default(), 42_u8)));
+
+    let gentle = RetryPolicy::builder().backoff_factor(1.1).build().unwrap();
+    assert_eq!(
+        postcard::from_bytes(postcard::to_slice(&gentle, &mut [0; 64]).unwrap()),
+        Ok(gentle)
+    );
+}

@@ -68,3 +68,27 @@ async fn full_jitter_spreads_clients_after_the_wait_that_they_were_told() {
         "{waits:?}"
     );
 }
+
+#[test]
+fn the_drafts_header_gives_the_wait_of_the_window_that_ran_out() {
+    let cases = [
+        (r#""hour";r=0;t=20"#, Some(20)),
+        (r#""day"; r=5; t=80000, "a,b";t=20;r=0;pk=:YQ==:, "second";r=0;t=1"#, Some(20)),
+        (r#""hour";r=3;t=20"#, None),
+        (r#""hour";r=0"#, None),
+        ("limit=10, remaining=0, reset=20", Some(20)),
+        ("Limit=10,Remaining=0,Reset=20", Some(20)),
+        ("limit=10, remaining=4, reset=20", None),
+        ("limit=10, remaining=0, reset=soon", None),
+    ];
+    for (value, wait) in cases {
+        assert_eq!(
+            decode(429, &[("ratelimit", value)], "").retry_after(),
+            wait.map(secs),
+            "{value}"
+        );
+        assert_eq!(decode(503, &[("ratelimit", value)], "").retry_after(), None);
+    }
+    let both = [("ratelimit", "reset=20"), ("retry-after", "3")];
+    assert_eq!(decode(429, &both, "").retry_after(), Some(secs(3)));
+}

@@ -300,3 +300,14 @@ pub async fn a_lock_that_is_briefly_busy_twice_lets_nobody_into_a_block() {
         advance(secs(60)).await;
     }
 }
+
+pub async fn a_named_limiter_is_shared_and_meets_no_other() {
+    let folder = tempdir().unwrap();
+    let named = |name| Limiter::on_disk(&folder, name, Quota::new().per_hour(2)).unwrap();
+    for name in ["github", "GitHub", "../x", "", "anonymous", "invoiceSend\n5213456784"] {
+        assert_eq!(free_slots(&named(name)).await, 2, "{name}");
+        named(name).flush().await;
+        assert_eq!(free_slots(&named(name)).await, 0, "{name}");
+    }
+    assert_eq!((free_slots(&hourly(&folder, 2)).await, counters(&folder).len()), (2, 7));
+}

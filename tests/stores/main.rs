@@ -84,6 +84,7 @@ fn main() -> ExitCode {
         disk_only::a_file_that_cannot_be_opened_is_an_error_that_names_it,
         disk_only::opening_a_folder_for_each_firm_sweeps_it_once,
         disk_only::a_lock_that_is_briefly_busy_twice_lets_nobody_into_a_block,
+        disk_only::a_named_limiter_is_shared_and_meets_no_other,
         processes::four_processes_on_disk_keep_to_one_limit_while_others_are_killed,
     ];
     add![shared:
@@ -98,6 +99,7 @@ fn main() -> ExitCode {
         redis_unwell::an_empty_namespace_is_shared_on_a_cluster,
         redis_unwell::sharing_resumes_after_a_stall_while_the_traffic_lasts,
         redis_unwell::our_own_queue_is_no_outage,
+        redis_only::a_named_limiter_is_shared_under_a_key_of_its_own,
         redis_only::a_restart_remembers_windows_and_blocks,
         redis_only::calls_go_on_while_redis_is_stopped_and_share_again,
         redis_only::calls_go_on_while_redis_hangs,

@@ -1,10 +1,10 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::poll;
-use retry_runtime::{Group, Quota};
+use retry_runtime::{Group, Limiter, Quota};
 use tokio::time::{sleep, timeout};
 
-use crate::server::Server;
+use crate::server::{Server, connect};
 use crate::suite::{limiter, refusal};
 use crate::support::{ms, secs};
 
@@ -150,4 +150,18 @@ pub async fn a_slot_given_back_elsewhere_is_noticed() {
         server.run::<()>(&["DEL", SLOTS]).await;
     };
     assert!(tokio::join!(give_back, timeout(secs(30), hourly.acquire())).1.is_ok());
+}
+
+pub async fn a_named_limiter_is_shared_under_a_key_of_its_own() {
+    let server = Server::start().await;
+    let named =
+        async || Limiter::redis(connect(server.port).await, "git}hub:1", Quota::new().per_hour(1));
+    let ours = named().await;
+    assert_eq!(refusal(&ours).await, None);
+    ours.flush().await;
+    assert!(refusal(&named().await).await.is_some());
+    assert_eq!(
+        server.run::<Vec<String>>(&["KEYS", "*"]).await,
+        ["ksef-retry:v1:{git%7Dhub%3A1}:custom:slots"]
+    );
 }

@@ -13,6 +13,8 @@ use crate::tokens::generated_at;
 pub enum Kind {
     Count,
     Millis,
+    /// A whole number or not.
+    Factor,
     Flag,
     Codes,
     Text,
@@ -44,6 +46,7 @@ const fn spec(
 const SPECS: &[Spec] = &[
     spec("max_attempts", Kind::Count, Some("MaxAttempts"), "5"),
     spec("base_delay_ms", Kind::Millis, Some("BaseDelayMs"), "2000"),
+    spec("backoff_factor", Kind::Factor, Some("BackoffFactor"), "1.5"),
     spec("max_delay_ms", Kind::Millis, Some("MaxDelayMs"), "30_000"),
     spec("max_retry_after_ms", Kind::Millis, Some("MaxRetryAfterMs"), "60_000"),
     spec("jitter_ms", Kind::Millis, Some("JitterMs"), "300"),

@@ -19,7 +19,12 @@ pub fn expand(
 ) -> TokenStream {
     let settings = local("settings");
     let timing = || options.0.iter().filter_map(|given| Some((given, given.spec.setting?)));
-    let setters = timing().map(|(Given { name, value, .. }, _)| quote!(.#name(#value)));
+    let setters = timing().map(|(Given { spec, name, value }, _)| match spec.kind {
+        Kind::Factor => {
+            quote_spanned!(generated_at(value.span())=> .#name((#value) as ::core::primitive::f64))
+        }
+        _ => quote!(.#name(#value)),
+    });
     let checks = timing().map(|(Given { name, value, .. }, setting)| {
         let (start, end) = generated_over(quote!(#name #value));
         let setting = Ident::new(setting, start);

@@ -50,6 +50,9 @@ fn form(Given { spec, name, value }: &Given) -> Result<()> {
         Kind::Millis if is_bad_number::<u64>(value) => {
             wrong(value, "a whole number of milliseconds, from 0 to 2_147_483_647")
         }
+        Kind::Factor if !matches!(literal, None | Some(Lit::Int(_) | Lit::Float(_))) => {
+            wrong(value, "a number from 1 to 10")
+        }
         Kind::Flag if !matches!(literal, None | Some(Lit::Bool(_))) => {
             wrong(value, "`true` or `false`")
         }

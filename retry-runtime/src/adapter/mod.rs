@@ -7,16 +7,18 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use http::{HeaderMap, Method};
 pub use token::AccessToken;
 
 use crate::breaker::Breaker;
+use crate::budget::RetryBudget;
 use crate::call::{Controls, Retry};
 use crate::error::{Classify, Failure, KsefApiError, Verdict};
 use crate::ksef::{ContextLimiters, route};
 use crate::limiter::Limiter;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
-use crate::request::{Head, Hooks, Options, ReadMode, Target};
+use crate::request::{Head, Hooks, LONGEST_BODY, Options, ReadMode, Target};
 use crate::sync::lock;
 use base::Base;
 use token::TokenCache;
@@ -27,7 +29,7 @@ use token::TokenCache;
 /// returns. With their features, it is also a reqwest-middleware `Middleware` and a tower `Layer`.
 ///
 /// Alone, it retries a request under its own [`policy`](Self::policy). Inside an annotated function
-/// or `with_http_retry`, that call's timing applies instead.
+/// or `with_http_retry`, that call's attempts and waits apply instead.
 ///
 /// ```
 /// use retry_runtime::{AccessToken, Adapter, KsefLimiters};
@@ -54,9 +56,13 @@ struct Settings {
     classify: Option<Arc<ClassifyFn>>,
     on_retry: Option<Arc<Mutex<OnRetryFn>>>,
     tokens: Option<TokenCache>,
+    idempotent_if: Option<Arc<RuleFn>>,
+    budget: Option<RetryBudget>,
+    max_body_bytes: usize,
 }
 
 type ClassifyFn = dyn Fn(&KsefApiError) -> Failure + Send + Sync;
+type RuleFn = dyn Fn(&Method, &str, &HeaderMap) -> bool + Send + Sync;
 type OnRetryFn = dyn FnMut(&KsefApiError, &Retry) + Send;
 
 impl Adapter {
@@ -92,6 +98,9 @@ impl Adapter {
             classify: None,
             on_retry: None,
             tokens: None,
+            idempotent_if: None,
+            budget: None,
+            max_body_bytes: LONGEST_BODY,
         })))
     }
 
@@ -109,6 +118,33 @@ impl Adapter {
     /// The timing of a request that no call encloses. The default is 3 attempts.
     pub fn policy(self, policy: RetryPolicy) -> Self {
         self.with(|settings| settings.plan.policy = policy)
+    }
+
+    /// Says which writes under the base URL are safe to repeat, by their method, their path below
+    /// the base URL and their headers.
+    ///
+    /// ```
+    /// let adapter = retry_runtime::Adapter::new("https://api.example.com/v1")?
+    ///     .idempotent_if(|_, path, headers| path == "/search" || headers.contains_key("idempotency-key"));
+    /// # Ok::<(), retry_runtime::KsefApiError>(())
+    /// ```
+    pub fn idempotent_if(
+        self,
+        rule: impl Fn(&Method, &str, &HeaderMap) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.idempotent_if = Some(Arc::new(rule)))
+    }
+
+    /// Keeps retries after a 5xx, a timeout or a lost connection to `ratio` of the successes, such as
+    /// 0.1, with up to 100 in reserve. A negative ratio or NaN counts as 0.
+    pub fn retry_budget(self, ratio: f64) -> Self {
+        self.with(|settings| settings.budget = Some(RetryBudget::new(ratio)))
+    }
+
+    /// The most of a good body that is read into memory. The default is 256 MiB. A longer one is an
+    /// error for `send`, and streams through the middleware and the layer.
+    pub fn max_body_bytes(self, bytes: usize) -> Self {
+        self.with(|settings| settings.max_body_bytes = bytes)
     }
 
     /// Retries these detail codes although they come with a 4xx.
@@ -166,14 +202,22 @@ impl Adapter {
             .base
             .rest_of(&head.address)
             .filter(|it| !(is_for_ksef && route::is_storage(it)));
-        let target = Target::of(head, rest.filter(|_| settings.ksef.is_some()));
+        let mut target = Target::of(head, rest.filter(|_| settings.ksef.is_some()));
 
         let (mut options, mut controls) = (Options::new(read_mode), Controls::default());
         let name = settings.name.or(target.route.map(|route| route.template));
         (options.name, options.plan) = (name.unwrap_or("adapter"), Some(&settings.plan));
         options.hooks = Some(settings);
-        if rest.is_none() {
-            return (target, options, controls);
+        options.max_body_bytes = settings.max_body_bytes;
+        target.may_meet_firewall = is_for_ksef || target.route.is_some();
+        let Some(rest) = rest else { return (target, options, controls) };
+
+        options.budget = settings.budget.as_ref();
+        if let Some(rule) = &settings.idempotent_if
+            && target.is_write()
+            && rule(head.method, if rest.is_empty() { "/" } else { rest }, head.headers)
+        {
+            target.declare(true);
         }
         let of_route = settings.ksef.as_ref().map(|limiters| limiters.of(target.route));
         for limiter in of_route.into_iter().chain(settings.limiter.clone()) {

@@ -14,7 +14,7 @@ use super::gates::Gates;
 use super::ledger::Ledger;
 use super::tries::Tries;
 use crate::decide;
-use crate::error::Report;
+use crate::error::{KsefApiError, Report};
 use crate::plan::{Kind, Plan};
 
 thread_local!(static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null()) });
@@ -60,6 +60,13 @@ pub(crate) fn with<T>(f: impl FnOnce(Frames<'_>) -> T) -> T {
     // So the pointer is null, or points to a `Frame` on this thread's stack that outlasts `f`.
     // `f` must accept any lifetimes, so it can neither keep the reference nor store one in it.
     f(Frames(unsafe { INNERMOST.get().cast::<Frame<'_>>().as_ref() }))
+}
+
+/// The number, from 1, of the running attempt of the innermost annotated function or
+/// [`with_http_retry`](crate::with_http_retry). `None` outside any, as in a spawned task.
+#[must_use]
+pub fn current_attempt() -> Option<u32> {
+    with(|frames| Some(frames.all().find(|it| it.plan.kind == Kind::Call)?.attempt()))
 }
 
 /// The deadline of the attempts around the running code.
@@ -113,23 +120,27 @@ impl<'a> Frame<'a> {
         self.controls?.gates()
     }
 
+    pub(crate) fn attempt(&self) -> u32 {
+        self.with_tries(|tries| tries.as_deref().map_or(0, Tries::failed).saturating_add(1))
+    }
+
+    pub(crate) fn last_error(&self) -> Option<KsefApiError> {
+        self.with_tries(|tries| tries.as_ref()?.last_error())
+    }
+
+    /// Made on first use, so that an attempt with nothing to note allocates nothing.
+    pub(crate) fn with_ledger<T>(&self, f: impl FnOnce(&Arc<Ledger>) -> T) -> T {
+        self.with_tries(|tries| f(tries.get_or_insert_default().ledger()))
+    }
+
     pub(crate) fn ledger(&self) -> Arc<Ledger> {
-        self.with_tries(|tries| tries.ledger().clone())
+        self.with_ledger(Arc::clone)
     }
 
-    /// Whether `ledger` is this attempt's.
-    pub(super) fn has(&self, ledger: &Arc<Ledger>) -> bool {
-        self.with_tries(|tries| Arc::ptr_eq(tries.ledger(), ledger))
-    }
-
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&Tries) -> T) -> T {
-        self.with_tries(|tries| read(tries))
-    }
-
-    fn with_tries<T>(&self, f: impl FnOnce(&mut Tries) -> T) -> T {
-        let mut tries = self.tries.take().unwrap_or_default();
+    fn with_tries<T>(&self, f: impl FnOnce(&mut Option<Box<Tries>>) -> T) -> T {
+        let mut tries = self.tries.take();
         let output = f(&mut tries);
-        self.tries.set(Some(tries));
+        self.tries.set(tries);
         output
     }
 }

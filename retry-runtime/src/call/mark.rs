@@ -44,7 +44,11 @@ impl Mark {
             for (at, (frame, idempotent)) in frames.with_idempotent().enumerate() {
                 // Unless the future has moved, the first one tried is the one.
                 let (before, from_here) = self.holders[..known].split_at(at.min(known));
-                if !from_here.iter().chain(before).any(|holder| frame.has(&holder.ledger)) {
+                if !from_here
+                    .iter()
+                    .chain(before)
+                    .any(|holder| frame.with_ledger(|it| Arc::ptr_eq(it, &holder.ledger)))
+                {
                     // The timeouts of a shared run's followers go by its ledger.
                     let has_timeout = frame.plan.policy.attempt_timeout().is_some()
                         || frame.plan.kind == Kind::SharedRun;

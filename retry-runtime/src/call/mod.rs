@@ -24,6 +24,7 @@ pub(crate) mod frame;
 pub use controls::{Controls, NoControls};
 pub(crate) use driver::run_once;
 pub use driver::{Call, Ending};
+pub use frame::current_attempt;
 pub(crate) use ledger::Inside;
 pub(crate) use mark::{Mark, Wait, admit_write};
 pub(crate) use shared_run::SharedRun;

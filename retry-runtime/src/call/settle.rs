@@ -129,7 +129,9 @@ impl Settling<'_> {
         };
         metrics::attempt_ended(plan.name, failure);
         let bar = decide::bar_to_rerun(plan, &inside.counts, &inside.report);
-        match decide::after_attempt(plan, failure, &Situation { attempts, wait, bar, obstacles }) {
+        let decision =
+            decide::after_attempt(plan, failure, &Situation { attempts, wait, bar, obstacles });
+        match decision.and_then(|()| inside.report.pay_for(failure)) {
             Ok(()) => {
                 self.tries.stamp(failure, &inside.report);
                 Some((Retry { attempt: attempts, delay: wait }, inside.report))

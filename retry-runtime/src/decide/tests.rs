@@ -16,11 +16,14 @@ fn who_retries_a_request() {
     let fresh = |plan| Enclosing { plan, holds_this_write: false, has_progress: false };
     let busy = |plan| Enclosing { has_progress: true, ..fresh(plan) };
     let wrote = |plan| Enclosing { holds_this_write: true, ..busy(plan) };
-    let usual = Resend { has_copy: true, is_redeem: false, stays_in_place: false };
+    let usual =
+        Resend { has_copy: true, is_redeem: false, stays_in_place: false, keeps_its_key: false };
     let staying = Resend { stays_in_place: true, ..usual };
     let redeem = Resend { is_redeem: true, ..staying };
     let stream = Resend { has_copy: false, ..staying };
+    let keyed = Resend { keeps_its_key: true, ..stream };
     let cases = [
+        ("a key is never made anew", 429, keyed, vec![fresh(&thrice)], Request(0)),
         ("nothing is lost by starting over", 503, usual, vec![fresh(&thrice)], Call(0)),
         ("progress is kept", 503, usual, vec![busy(&thrice)], Request(0)),
         ("the innermost call decides", 503, usual, vec![fresh(&thrice), busy(&thrice)], Call(0)),

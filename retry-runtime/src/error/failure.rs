@@ -148,6 +148,11 @@ impl Failure {
         Some(error)
     }
 
+    /// Whether it is like a 5xx, a timeout or a lost connection.
+    pub(crate) fn shows_strain(&self) -> bool {
+        self.transient && !self.is_rate_limited() && !matches!(self.status, Some(400..=499))
+    }
+
     /// Whether this is a 4xx with one of these detail codes.
     pub(crate) fn has_code_among(&self, codes: &[u32]) -> bool {
         let facts = self.origin.as_ref().map(Cause::facts);

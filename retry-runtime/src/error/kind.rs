@@ -17,7 +17,7 @@ pub enum ErrorKind {
     /// Any other 4xx, or a fault on this side, such as a request that cannot be built or a
     /// certificate that is not trusted.
     Client,
-    /// KSeF's firewall stopped the request.
+    /// A firewall, such as KSeF's, stopped the request.
     Firewall,
     /// A failure reported inside a successful response.
     Business,

@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::Failure;
+use crate::budget::RetryBudget;
 use crate::outcome::Outcome;
 
 /// An attempt keeps the sum of those that it gets. An error can cross tasks, so it carries a copy.
@@ -14,6 +16,8 @@ pub(crate) struct Report {
     pub(crate) has_given_up: bool,
     /// Why the call whose timing a request went by must not run its body again, outer loop or not.
     pub(crate) veto: Option<Veto>,
+    /// What pays for a retry, whoever makes it.
+    pub(crate) budget: Option<RetryBudget>,
     /// A limiter has acted on it, so no other does.
     pub(crate) has_blocked: bool,
     /// The ids of the breakers that have counted it.
@@ -42,6 +46,7 @@ impl Report {
             let first = self.veto.get_or_insert(veto);
             first.depth = first.depth.max(veto.depth);
         }
+        self.budget = other.budget.clone().or(self.budget.take());
         self.has_blocked |= other.has_blocked;
         self.is_no_outage |= other.is_no_outage;
         self.add_breakers(other.counted_by.iter().copied());
@@ -53,6 +58,12 @@ impl Report {
                 self.counted_by.push(id);
             }
         }
+    }
+
+    /// Pays for the retry of a failure, or says that it cannot be made.
+    pub(crate) fn pay_for(&self, failure: &Failure) -> Result<(), Outcome> {
+        let budget = self.budget.as_ref().filter(|_| failure.shows_strain());
+        if budget.is_none_or(RetryBudget::spend) { Ok(()) } else { Err(Outcome::Budget) }
     }
 
     /// What it says to the attempt around the one that has it.

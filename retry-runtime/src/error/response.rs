@@ -46,3 +46,12 @@ impl fmt::Debug for KsefResponse {
             .finish_non_exhaustive()
     }
 }
+
+/// `reqwest::Response::from` takes the result.
+impl From<KsefResponse> for http::Response<Bytes> {
+    fn from(KsefResponse { status, headers, body, .. }: KsefResponse) -> Self {
+        let mut response = Self::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        response
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::context::{Budget, ContextLimiters};
 use crate::limiter::Stores;
@@ -14,7 +14,6 @@ use crate::limiter::store::disk::Disk;
 use crate::sync::lock;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 const FEWEST_TO_SWEEP: usize = 64;
 
 /// KSeF's limits for one environment and one outgoing address. Clones share the counters.
@@ -115,7 +114,7 @@ impl KsefLimiters {
     /// thread writes these only when another process held the folder's lock.
     pub async fn flush(&self) {
         if let Some(stores) = &self.stores {
-            _ = timeout(LONGEST_FLUSH, stores.in_flight().all_done()).await;
+            stores.in_flight().flush().await;
         }
     }
 

@@ -10,11 +10,12 @@ mod slots;
 pub(crate) mod store;
 mod watchdog;
 
-use std::fmt;
 use std::future::poll_fn;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, ready};
 use std::time::Duration;
+use std::{fmt, io};
 
 use tokio::time::Instant;
 
@@ -27,7 +28,11 @@ use crate::policy::LONGEST_BLOCK;
 use crate::sync::lock;
 use queue::Queue;
 use slots::SlotId;
+use store::disk::Disk;
 use store::{LeaseId, Reply, Store};
+
+/// The counter's name in a store. None of KSeF's groups has it.
+const OWN_COUNTER: &str = "custom";
 
 /// Keeps requests within a [`Quota`], first come, first served. Clones share the counters.
 ///
@@ -69,6 +74,39 @@ impl Limiter {
     #[must_use]
     pub fn new(quota: Quota) -> Self {
         Self::with_parts(quota, None, None)
+    }
+
+    /// A limiter that outlives a restart, and that all processes with this `folder` and `name` share.
+    /// It behaves as [`KsefLimiters::on_disk`](crate::KsefLimiters::on_disk) does.
+    ///
+    /// # Errors
+    ///
+    /// If the folder cannot be created, or a file of limits in it cannot be opened.
+    pub fn on_disk(
+        folder: impl AsRef<Path>,
+        name: impl AsRef<str>,
+        quota: Quota,
+    ) -> io::Result<Self> {
+        let store = Disk::open(folder.as_ref())?.counter(Some(name.as_ref()), OWN_COUNTER);
+        Ok(Self::with_parts(quota, None, Some(store)))
+    }
+
+    /// A limiter that all processes with the same Redis or Valkey and `name` share. It behaves as
+    /// [`KsefLimiters::redis`](crate::KsefLimiters::redis) does.
+    #[cfg(feature = "redis")]
+    pub fn redis<C>(connection: C, name: impl AsRef<str>, quota: Quota) -> Self
+    where
+        C: redis::aio::ConnectionLike + Clone + Send + 'static,
+    {
+        let store = store::redis::Redis::new(connection, name.as_ref()).counter(None, OWN_COUNTER);
+        Self::with_parts(quota, None, Some(store))
+    }
+
+    /// Waits, for up to 5 s, until its store has been told of every ended request and every block.
+    pub async fn flush(&self) {
+        if let Some(store) = self.store() {
+            store.in_flight().flush().await;
+        }
     }
 
     /// Waits for a slot. Hold the permit until the request has ended.

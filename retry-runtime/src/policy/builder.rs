@@ -15,6 +15,7 @@ const DEFAULT_BASE_DELAY_MS: u64 = 1000;
 pub struct RetryPolicyBuilder {
     max_attempts: u32,
     base_delay_ms: Option<u64>,
+    backoff_factor: f64,
     max_delay_ms: u64,
     max_retry_after_ms: u64,
     jitter_ms: Option<u64>,
@@ -46,6 +47,7 @@ impl RetryPolicyBuilder {
     pub(super) const DEFAULT: Self = Self {
         max_attempts: 3,
         base_delay_ms: None,
+        backoff_factor: 2.0,
         max_delay_ms: 10_000,
         max_retry_after_ms: 30_000,
         jitter_ms: None,
@@ -63,6 +65,12 @@ impl RetryPolicyBuilder {
     /// The first backoff wait, and the shortest wait after a `Retry-After`. The default is 1000.
     pub const fn base_delay_ms(mut self, ms: u64) -> Self {
         self.base_delay_ms = Some(ms);
+        self
+    }
+
+    /// What each backoff wait is multiplied by for the next, from 1 to 10. The default is 2.
+    pub const fn backoff_factor(mut self, factor: f64) -> Self {
+        self.backoff_factor = factor;
         self
     }
 
@@ -116,13 +124,14 @@ impl RetryPolicyBuilder {
         }
     }
 
-    #[expect(clippy::cast_possible_truncation, reason = "valid values fit")]
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "valid values fit")]
     #[inline]
     pub(crate) const fn build_unchecked(&self) -> RetryPolicy {
         let jitter_ms = or(self.jitter_ms, self.base() / 10) as u32;
         RetryPolicy {
             max_attempts: self.max_attempts,
             base_delay_ms: self.base() as u32,
+            factor_millionths: (self.backoff_factor * 1e6 + 0.5) as u32,
             max_delay_ms: self.max_delay_ms as u32,
             max_retry_after_ms: self.max_retry_after_ms as u32,
             jitter: if self.full_jitter { Jitter::Full } else { Jitter::UpToMs(jitter_ms) },
@@ -144,6 +153,11 @@ impl RetryPolicyBuilder {
             self.max_attempts > 0,
             MaxAttempts,
             "`max_attempts` counts the first attempt too; write 1 or more"
+        );
+        require!(
+            self.backoff_factor >= 1.0 && self.backoff_factor <= 10.0,
+            BackoffFactor,
+            "`backoff_factor` multiplies each wait for the next; write a number from 1 to 10"
         );
         require_in_range! {
             BaseDelayMs "base_delay_ms" self.base();

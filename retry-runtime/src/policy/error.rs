@@ -6,6 +6,7 @@ use std::fmt;
 pub enum Setting {
     MaxAttempts,
     BaseDelayMs,
+    BackoffFactor,
     MaxDelayMs,
     MaxRetryAfterMs,
     JitterMs,

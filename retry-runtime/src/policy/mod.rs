@@ -31,6 +31,7 @@ pub(crate) const LONGEST_BLOCK: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct RetryPolicy {
     max_attempts: u32,
     base_delay_ms: u32,
+    factor_millionths: u32,
     max_delay_ms: u32,
     max_retry_after_ms: u32,
     jitter: Jitter,
@@ -103,14 +104,19 @@ impl RetryPolicy {
         }
     }
 
+    fn factor(&self) -> f64 {
+        f64::from(self.factor_millionths) / 1e6
+    }
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
     fn backoff(&self, attempt: u32, random: u64) -> Duration {
-        // Settings fit in 31 bits, so 32 doublings pass any maximum and cannot overflow.
-        let doubled = u64::from(self.base_delay_ms) << attempt.saturating_sub(1).min(32);
+        let growth = self.factor().powf(attempt.saturating_sub(1).into());
+        let grown = (f64::from(self.base_delay_ms) * growth).round() as u64;
         let max = u64::from(self.max_delay_ms);
         let draw_up_to = |most: u64| random % (most + 1);
         Duration::from_millis(match self.jitter {
-            Jitter::UpToMs(most) => (doubled + draw_up_to(most.into())).min(max),
-            Jitter::Full => draw_up_to(doubled.min(max)),
+            Jitter::UpToMs(most) => grown.saturating_add(draw_up_to(most.into())).min(max),
+            Jitter::Full => draw_up_to(grown.min(max)),
         })
     }
 }

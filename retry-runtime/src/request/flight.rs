@@ -12,6 +12,7 @@ use super::target::{self, Safety, Target};
 use super::transport::Head;
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
+use crate::budget::RetryBudget;
 use crate::call::frame::{self, Frame, Frames};
 use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write, inherited_limiters};
 use crate::decide::{self, Counts, Enclosing, Resend, Retrier, Situation};
@@ -31,6 +32,7 @@ pub(super) struct Flight<'a> {
     pub(super) target: Target,
     /// The adapter's plan, if no call encloses the request. It is then a call in itself.
     own_plan: Option<&'a Plan>,
+    budget: Option<&'a RetryBudget>,
     started: Stopwatch,
     controls: Controls,
     tries: Lazy<Tries>,
@@ -66,6 +68,7 @@ impl<'a> Flight<'a> {
             name: call.unwrap_or(Name::Given(options.name)),
             target,
             own_plan,
+            budget: options.budget,
             started: if own_plan.is_some() { Stopwatch::start() } else { Stopwatch::UNSTARTED },
             controls,
             tries: Lazy::default(),
@@ -80,7 +83,7 @@ impl<'a> Flight<'a> {
 
     /// Waits out the backoff, and takes a slot.
     pub(super) fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Ending<()>> {
-        admit_write(self.target.safety == Safety::Write)?;
+        admit_write(self.target.is_write())?;
         ready!(self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx)));
         self.controls.poll_enter(self.name, cx)
     }
@@ -120,7 +123,7 @@ impl<'a> Flight<'a> {
 
     /// Whether the call around the request is running its body again after a 401.
     pub(super) fn follows_a_401() -> bool {
-        let last = frame::with(|frames| frames.innermost_call()?.read(Tries::last_error));
+        let last = frame::with(|frames| frames.innermost_call()?.last_error());
         last.is_some_and(|error| error.status_code() == Some(401))
     }
 
@@ -143,7 +146,7 @@ impl<'a> Flight<'a> {
     pub(super) fn mark_sent(&mut self, due: Option<Instant>) -> Counts {
         let before = Counts { sends: self.mark.counts().sends + 1, ..self.mark.counts() };
         let (doubt, Counts { running, sends, .. }) =
-            (Counts::in_doubt(self.target.safety == Safety::Write), before);
+            (Counts::in_doubt(self.target.is_write()), before);
         self.mark.join();
         self.mark.set(Counts { running, sends, in_flight: 1, ..doubt }, due);
         before
@@ -163,7 +166,7 @@ impl<'a> Flight<'a> {
     ) -> bool {
         if !delivery.had_no_effect() {
             counts.reached = 1;
-            counts.writes = (self.target.safety == Safety::Write).into();
+            counts.writes = (self.target.is_write()).into();
             counts.maybe_processed |=
                 u32::from(self.target.safety != Safety::Read || delivery == Delivery::Unknown);
         }
@@ -177,6 +180,7 @@ impl<'a> Flight<'a> {
     /// Ends a sending that shows the service to be up: a success, or a 401 that renews the token.
     pub(super) fn leave(&mut self, has_worked: bool) {
         self.controls.leave(|_| Some(false));
+        self.budget.filter(|_| has_worked).inspect(|budget| budget.earn());
         if has_worked && self.own_plan.is_some() {
             let attempts = self.tries.as_deref().map_or(0, Tries::failed).saturating_add(1);
             metrics::succeeded(self.name, attempts, self.started);
@@ -194,10 +198,18 @@ impl<'a> Flight<'a> {
             error.inner().raise(Flag::MaybeProcessed);
         }
         let stays_in_place = self.hands_response_on || self.lender.is_some();
-        let resend = Resend { has_copy, is_redeem: self.is_spent_redeem(), stays_in_place };
+        let resend = Resend {
+            has_copy,
+            is_redeem: self.is_spent_redeem(),
+            stays_in_place,
+            keeps_its_key: self.target.may_have_key(),
+        };
         let mut failure = error.classify();
         failure.transient |=
             has_new_token && self.own_plan.is_none() && failure.status == Some(401);
+        // The sending that had no clear answer is still running.
+        failure.transient |=
+            self.target.has_key && failure.status == Some(409) && self.mark.counts().reached > 0;
         frame::with(|frames| self.judge(frames, &failure, resend))
     }
 
@@ -207,6 +219,7 @@ impl<'a> Flight<'a> {
 
     fn judge(&mut self, frames: Frames<'_>, failure: &Failure, resend: Resend) -> Option<Retry> {
         let mut inside = self.tries.get_or_insert_default().close(failure);
+        inside.report.budget = self.budget.filter(|_| failure.shows_strain()).cloned();
         let retrier = self.retrier(frames, failure, resend);
         if let Retrier::Request(depth) = retrier {
             self.lender = Some(depth);
@@ -218,7 +231,7 @@ impl<'a> Flight<'a> {
         let call = depth.map_or(frames.innermost_call(), |depth| frames.governing().nth(depth));
         let plan = self.own_plan.or(call.map(|call| call.plan)).unwrap_or(&BARRIER);
         let attempts = match (&retrier, call) {
-            (Retrier::Call(_), Some(call)) => call.read(Tries::failed).saturating_add(1),
+            (Retrier::Call(_), Some(call)) => call.attempt(),
             _ => self.tries.get_or_insert_default().failed(),
         };
         let limiters = call.and_then(Frame::gates).into_iter().flat_map(|it| it.permits.limiters());
@@ -226,15 +239,18 @@ impl<'a> Flight<'a> {
         let wait = decide::wait(&plan.policy, is_paced, attempts, failure, rand::random());
         let obstacles = self.controls.charge(failure, wait, &mut inside);
 
-        // A call retries a write only if it has vouched for it.
-        if matches!(retrier, Retrier::Request(_) | Retrier::Call(_)) {
-            failure.origin.iter().for_each(|origin| origin.lower(Flag::FromWrite));
-        } else {
-            inside.counts.writes += u32::from(failure.from_write);
+        match retrier {
+            _ if self.target.safety != Safety::Write => {}
+            Retrier::Adapter | Retrier::Nobody => {
+                inside.counts.writes += u32::from(failure.from_write)
+            }
+            // A call retries a write only if it has vouched for it.
+            _ => failure.origin.iter().for_each(|origin| origin.lower(Flag::FromWrite)),
         }
         let bar = decide::bar_to_rerun(&BARRIER, &inside.counts, &inside.report);
         let situation = Situation { attempts, wait, bar, obstacles };
         let decision = decide::after_sending(&retrier, resend, plan, failure, &situation);
+        let decision = decision.and_then(|()| Ok(inside.report.pay_for(failure)?));
         if decision.is_ok() || self.own_plan.is_some() {
             metrics::attempt_ended(self.name, failure);
         }
@@ -257,7 +273,8 @@ impl<'a> Flight<'a> {
         if self.own_plan.is_some() {
             return Retrier::Adapter;
         }
-        let own = self.mark.counts();
+        let mut own = self.mark.counts();
+        own.writes *= u32::from(self.target.safety == Safety::Write);
         let attempts =
             frames.with_idempotent().zip(frames.governing()).map(|((frame, said), _)| {
                 let Inside { counts, report } = frame.ledger().read();
@@ -286,7 +303,7 @@ impl<'a> Flight<'a> {
                 frames.governing().enumerate().filter(|(_, it)| it.plan.kind == Kind::Call);
             let (depth, call) =
                 calls.next().filter(|(_, it)| it.ledger().read().counts.sends == 0)?;
-            let last = call.read(Tries::last_error).filter(|_| !has_failed)?;
+            let last = call.last_error().filter(|_| !has_failed)?;
             let report = Report { has_given_up: true, ..Report::of_a_copy() };
             last.inner().set_report(report);
             frame::send_up(Report {

@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use http::HeaderValue;
 
+use crate::budget::RetryBudget;
 use crate::call::Retry;
 use crate::error::KsefApiError;
 use crate::limiter::Limiter;
@@ -14,6 +15,8 @@ pub(crate) const LONGEST_BODY: usize = 256 << 20;
 
 pub(crate) struct Options<'a> {
     pub(crate) read_mode: ReadMode,
+    pub(crate) max_body_bytes: usize,
+    pub(crate) budget: Option<&'a RetryBudget>,
     /// The adapter's plan, used when no call encloses the request. `None` for `send_ksef()`.
     pub(crate) plan: Option<&'a Plan>,
     pub(crate) name: &'static str,
@@ -23,8 +26,8 @@ pub(crate) struct Options<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ReadMode {
-    /// The whole body, which is an error past this many bytes.
-    Whole(usize),
+    /// The whole body, which is an error past `max_body_bytes`.
+    Whole,
     /// As much as it takes to retry a body that is cut short. The response goes on to the caller
     /// whatever its status, so no enclosing call can be left to retry it.
     Ahead,
@@ -63,6 +66,14 @@ pub(crate) struct Bearer {
 
 impl Options<'_> {
     pub(crate) fn new(read_mode: ReadMode) -> Self {
-        Self { read_mode, plan: None, name: "send_ksef", tokens: None, hooks: None }
+        Self {
+            read_mode,
+            max_body_bytes: LONGEST_BODY,
+            budget: None,
+            plan: None,
+            name: "send_ksef",
+            tokens: None,
+            hooks: None,
+        }
     }
 }

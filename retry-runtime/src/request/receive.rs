@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::body::ReadAhead;
 use super::decode::{LONGEST_ERROR_BODY, html};
-use super::options::{LONGEST_BODY, ReadMode};
+use super::options::{Options, ReadMode};
 use super::target::Target;
 use super::timer::Timer;
 use super::transport::Transport;
@@ -65,7 +65,7 @@ impl<B: Body + Unpin> Received<B> {
         KsefResponse { status, headers, body: self.body.take(), wrote: self.wrote }
     }
 
-    /// Reads as much of the body as `reading` asks for, and gives the error that it all amounts to.
+    /// Reads as much of the body as the options ask for, and gives the error that it all amounts to.
     ///
     /// # Errors
     ///
@@ -73,7 +73,7 @@ impl<B: Body + Unpin> Received<B> {
     /// firewall's page for the document that it asked for.
     pub(super) async fn read<T: Transport<Body = B>>(
         &mut self,
-        reading: ReadMode,
+        &Options { read_mode, max_body_bytes: max_bytes, .. }: &Options<'_>,
         target: &Target,
         timer: &mut Timer,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
@@ -86,23 +86,21 @@ impl<B: Body + Unpin> Received<B> {
             let body = self.body.whole().unwrap_or_default();
             return Ok(Some(KsefApiError::from_response(status, headers, body)));
         }
-        let max_bytes = match reading {
-            ReadMode::Whole(max_bytes) => max_bytes,
-            ReadMode::Ahead if target.route.is_some() || self.is_announced_as_short() => {
-                LONGEST_BODY
-            }
-            ReadMode::Ahead => return Ok(None),
-        };
+        if read_mode == ReadMode::Ahead && target.route.is_none() && !self.is_announced_as_short() {
+            return Ok(None);
+        }
         poll_fn(|cx| self.body.poll_fill(max_bytes, timer, cx)).await?;
         Ok(match (self.body.whole(), self.body.error()) {
             (Some(body), _) => {
-                match html(headers, body).filter(|page| firewall::has_script(page)) {
+                match html(headers, body)
+                    .filter(|page| target.may_meet_firewall && firewall::has_script(page))
+                {
                     Some(page) => return Err(KsefApiError::from_response(status, headers, page)),
                     None => None,
                 }
             }
             (None, Some(error)) => Some(T::explain_body(error)),
-            (None, None) => (reading != ReadMode::Ahead).then(|| {
+            (None, None) => (read_mode != ReadMode::Ahead).then(|| {
                 let message = format!("the body is larger than the limit of {max_bytes} bytes");
                 KsefApiError::new(ErrorKind::InvalidResponse, Delivery::Unrelated, message)
             }),

@@ -23,12 +23,27 @@ pub(super) fn retry_after(status: StatusCode, headers: &HeaderMap) -> Option<Dur
     // Servers send `OTHER_HEADERS` with every response, so they ask for a wait only in a 429.
     let others = OTHER_HEADERS.into_iter().filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
     let mut names = [(RETRY_AFTER.as_str(), 1.0, None)].into_iter().chain(others);
-    names.find_map(|(name, per_second, remaining)| {
+    let asked = names.find_map(|(name, per_second, remaining)| {
         let waits = values(headers, name).flat_map(|value| waits(value, per_second, now));
         // A window that has requests left is not the one that ran out, and may be a month long.
         let left = remaining.into_iter().flat_map(|name| values(headers, name));
         let mut left = left.flat_map(|value| value.split(',')).map(number);
         waits.filter(|_| left.next().flatten().is_none_or(|left| left < 1.0)).max()
+    });
+    let of_draft = values(headers, "ratelimit").filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
+    asked.or_else(|| of_draft.flat_map(resets).map(|reset| wait(reset, 1.0, now)).max())
+}
+
+/// The resets of the windows that have run out, from the IETF draft's header: a list such as
+/// `"hour";r=0;t=20`, or in its earlier form `limit=10, remaining=0, reset=20`.
+fn resets(value: &str) -> impl Iterator<Item = f64> {
+    let items = value.split(',').map(|item| (item, "r", "t"));
+    items.chain([(value, "remaining", "reset")]).filter_map(|(item, left, reset)| {
+        let parameter = |name: &str| {
+            let mut all = item.split([';', ',']).filter_map(|it| it.split_once('='));
+            number(all.find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?.1)
+        };
+        parameter(reset).filter(|_| parameter(left).is_none_or(|left| left < 1.0))
     })
 }
 

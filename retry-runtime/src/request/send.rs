@@ -10,7 +10,7 @@ use super::notices;
 use super::options::{Bearer, Options, ReadMode};
 use super::receive::{Behind, Failed, Received};
 use super::secrets::Secrets;
-use super::target::{Safety, Target};
+use super::target::Target;
 use super::timer::Timer;
 use super::transport::{Dispatch, Sent, Transport};
 use crate::call::{Controls, Ending};
@@ -121,7 +121,7 @@ impl<'a, T: Transport> Sender<'a, T> {
     ) -> Result<Received<T::Body>, (Failed<T>, bool)> {
         let Self { transport, options, flight, timer } = self;
         let (target, token) = (flight.target, token.map(|token| &token.header));
-        let is_write = target.safety == Safety::Write;
+        let is_write = target.is_write();
         let before = flight.mark_sent(timer.start());
         let sent = {
             let mut sending = pin!(transport.send(Dispatch { target: &target, token }));
@@ -143,7 +143,7 @@ impl<'a, T: Transport> Sender<'a, T> {
                 });
                 let mut received = Received::new(response, is_write);
                 let read = {
-                    let mut reading = pin!(received.read::<T>(options.read_mode, &target, timer));
+                    let mut reading = pin!(received.read::<T>(options, &target, timer));
                     flight.drive(|cx| reading.as_mut().poll(cx)).await
                 };
                 match read {

@@ -8,10 +8,17 @@ use crate::ksef::route::{self, Route};
 use crate::limiter::Counter;
 
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct Target {
     /// Only for a request that is known to be for KSeF.
     pub(crate) route: Option<&'static Route>,
     pub(super) safety: Safety,
+    /// It is a write with an `Idempotency-Key`.
+    pub(super) has_key: bool,
+    /// The caller or the adapter has said that it is safe to repeat.
+    is_vouched_for: bool,
+    /// Whether a 2xx may be a page of KSeF's firewall.
+    pub(crate) may_meet_firewall: bool,
     pub(super) body_len: Option<u64>,
     pub(super) is_timed: bool,
     /// The method expects a body and there is none. Some gateways answer 411 to that unless it has
@@ -51,6 +58,9 @@ impl Target {
         Self {
             route,
             safety,
+            has_key: !is_read && head.headers.contains_key("idempotency-key"),
+            is_vouched_for: false,
+            may_meet_firewall: true,
             body_len: head.body_len.or_else(announced),
             is_timed: head.is_timed,
             lacks_length,
@@ -64,6 +74,17 @@ impl Target {
             (Safety::Read, true) => Safety::Read,
             (_, true) => Safety::RepeatableWrite,
         };
+        self.is_vouched_for = self.safety == Safety::RepeatableWrite;
+    }
+
+    /// Whether the body around it must not run again once it has gone. A new run would make a new
+    /// key, so that holds for a request with a key even if the request itself may go again.
+    pub(crate) fn is_write(&self) -> bool {
+        self.safety == Safety::Write || self.has_key
+    }
+
+    pub(super) fn may_have_key(&self) -> bool {
+        self.has_key || self.is_vouched_for
     }
 
     pub(super) fn is_redeem(&self) -> bool {

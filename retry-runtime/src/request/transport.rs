@@ -7,7 +7,7 @@ use http::{Method, Response};
 use http_body::Body;
 
 use super::secrets::Secrets;
-use super::target::{Safety, Target};
+use super::target::Target;
 use super::upload::Upload;
 use crate::error::KsefApiError;
 
@@ -65,7 +65,7 @@ impl Dispatch<'_> {
 
     /// Whether it is worth the cost to watch for signs that the server has had the request.
     pub(crate) fn is_write(self) -> bool {
-        self.target.safety == Safety::Write
+        self.target.is_write()
     }
 }
 

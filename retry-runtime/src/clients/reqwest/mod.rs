@@ -197,17 +197,21 @@ impl SendKsef for RequestBuilder {
 
 async fn send(
     builder: RequestBuilder,
-    max_bytes: usize,
+    max_body_bytes: usize,
     adapter: Option<Adapter>,
     idempotent: Option<bool>,
 ) -> Result<KsefResponse, KsefApiError> {
     let mut sender = {
         let (client, request) = builder.build_split();
         let transport = Reqwest::new(client, request.map_err(|error| error::explain(&error))?);
-        let (head, read_mode) = (transport.head(), ReadMode::Whole(max_bytes));
+        let (head, read_mode) = (transport.head(), ReadMode::Whole);
         let mut prepared = match &adapter {
             Some(adapter) => adapter.prepare(&head, read_mode),
-            None => (Target::of(&head, None), Options::new(read_mode), Controls::default()),
+            None => (
+                Target::of(&head, None),
+                Options { max_body_bytes, ..Options::new(read_mode) },
+                Controls::default(),
+            ),
         };
         idempotent.inspect(|&it| prepared.0.declare(it));
         if super::LEAKS_TOKENS

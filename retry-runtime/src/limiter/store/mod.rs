@@ -7,9 +7,11 @@ pub(crate) mod redis;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Limiter, Quota};
+
+const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 
 /// The name of a slot among all processes.
 pub(crate) type LeaseId = u64;
@@ -26,6 +28,8 @@ pub(crate) trait Store: Send + Sync {
     fn give_back(&self, lease: LeaseId);
 
     fn block(&self, wait: Duration);
+
+    fn in_flight(&self) -> &InFlight;
 }
 
 /// Hands out counters by name.
@@ -46,8 +50,8 @@ impl InFlight {
         self.0.subscribe()
     }
 
-    pub(crate) async fn all_done(&self) {
-        self.0.closed().await;
+    pub(crate) async fn flush(&self) {
+        _ = timeout(LONGEST_FLUSH, self.0.closed()).await;
     }
 }
 

@@ -57,7 +57,7 @@ impl Folder {
         Arc::new(Self { lock_path: path.join("lock"), path, turn: Mutex::new(()), clock })
     }
 
-    pub(super) fn was_just_swept(&self) -> bool {
+    fn was_just_swept(&self) -> bool {
         lock(&self.clock).last_sweep.is_some_and(|at| at.elapsed() < JUST_SWEPT)
     }
 

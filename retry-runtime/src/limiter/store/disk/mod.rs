@@ -30,7 +30,8 @@ const LONGEST_LOCKOUT: Duration = Duration::from_secs(5);
 /// A caller that is kept out asks again within milliseconds, so a longer gap ends the lockout.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
-/// The one store of each folder that this process has opened.
+/// The one store of each folder that this process has opened. It stays, so that opening the
+/// folder again costs no sweep.
 static OPENED: Mutex<BTreeMap<PathBuf, Arc<Shared>>> = Mutex::new(BTreeMap::new());
 
 pub(crate) struct Disk(Arc<Shared>);
@@ -56,8 +57,6 @@ impl Disk {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let path = folder::create(path)?;
         let mut opened = lock(&OPENED);
-        // One that is not in use is kept while it still saves the next opening a sweep.
-        opened.retain(|_, it| Arc::strong_count(it) > 1 || it.folder.was_just_swept());
         let shared = opened.entry(path).or_insert_with_key(|path| {
             let (deferred, lockout, in_flight) = Default::default();
             Arc::new(Shared { folder: Folder::new(path.clone()), deferred, lockout, in_flight })
@@ -102,6 +101,10 @@ impl Store for Counter {
         if !memory.is_zero() {
             self.add(Line::End { lease, at: self.shared.folder.now(), keep: millis(memory) });
         }
+    }
+
+    fn in_flight(&self) -> &InFlight {
+        &self.shared.in_flight
     }
 
     fn give_back(&self, lease: LeaseId) {

@@ -92,6 +92,10 @@ impl<C: ConnectionLike + Clone + Send + 'static> Store for Counter<C> {
         }
     }
 
+    fn in_flight(&self) -> &InFlight {
+        &self.server.in_flight
+    }
+
     fn give_back(&self, lease: LeaseId) {
         self.tell(Action::GiveBack(lease));
     }
