@@ -26,22 +26,27 @@ struct Client {
 #[serde(rename_all = "camelCase")]
 struct Reference {
     reference_number: String,
-    invoice_hash: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome {
+struct Invoice {
+    reference_number: String,
+    invoice_hash: String,
     status: KsefStatus,
     ksef_number: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Session {
+    status: KsefStatus,
 }
 
 impl Client {
     async fn refresh(self) -> Result<AccessToken> {
         let request = self.http.post(format!("{}/auth/token/refresh", self.url));
         let answer: Value = self.adapter.send(request.bearer_auth(REFRESH_TOKEN)).await?.json()?;
-        let token = answer["accessToken"]["token"].as_str().unwrap_or_default();
-        Ok(AccessToken::new(token).valid_for(Duration::from_secs(15 * 60)))
+        Ok(AccessToken::new(answer["accessToken"]["token"].as_str().unwrap_or_default()))
     }
 
     async fn open_session(&self) -> Result<String> {
@@ -57,23 +62,24 @@ impl Client {
     async fn send(&self, session: &str, hash: &str) -> Result<String> {
         #[derive(Deserialize)]
         struct Listing {
-            invoices: Vec<Reference>,
+            invoices: Vec<Invoice>,
         }
-        let url = format!("{}/sessions/online/{session}/invoices", self.url);
-        let error = match self
-            .adapter
-            .send(self.http.post(url).json(&json!({"invoiceHash": hash})))
-            .await
-        {
+        let request = self.http.post(format!("{}/sessions/online/{session}/invoices", self.url));
+        let answer = self.adapter.send(request.json(&json!({"invoiceHash": hash}))).await;
+        let error = match answer.and_then(|answer| answer.json::<Reference>()) {
             Err(error) if error.maybe_processed() => error,
-            answer => return Ok(answer?.json::<Reference>()?.reference_number),
+            answer => return Ok(answer?.reference_number),
         };
         println!("{hash}: it may have arrived, so looking in the session: {error}");
         // A session of over 1,000 invoices needs the `x-continuation-token` header too.
         let url = format!("{}/sessions/{session}/invoices?pageSize=1000", self.url);
-        let sent = self.adapter.send(self.http.get(url)).await?.json::<Listing>()?.invoices;
-        let arrived =
-            sent.into_iter().find(|invoice| invoice.invoice_hash.as_deref() == Some(hash));
+        let listing =
+            self.adapter.send(self.http.get(url)).await.and_then(|it| it.json::<Listing>());
+        // An earlier copy that was rejected has the same hash.
+        let is_it = |it: &Invoice| {
+            it.invoice_hash == hash && Operation::Invoice.progress(&it.status).is_ok()
+        };
+        let arrived = listing.into_iter().flat_map(|listing| listing.invoices).rfind(is_it);
         // If it is not there, it may still be on its way. Keep the error, and look again later.
         arrived.map(|invoice| invoice.reference_number).ok_or(error)
     }
@@ -81,7 +87,7 @@ impl Client {
     async fn ksef_number(&self, session: &str, reference: &str) -> Result<String> {
         let url = format!("{}/sessions/{session}/invoices/{reference}", self.url);
         poll_until(PollPolicy::default(), || async {
-            let Outcome { status, ksef_number } =
+            let Invoice { status, ksef_number, .. } =
                 self.adapter.send(self.http.get(&url)).await?.json()?;
             Ok(Operation::Invoice.progress(&status)?.map(|()| ksef_number.unwrap_or_default()))
         })
@@ -91,8 +97,14 @@ impl Client {
     async fn close_session(&self, session: &str) -> Result<()> {
         let url = format!("{}/sessions/online/{session}/close", self.url);
         match self.adapter.send(self.http.post(url)).await {
-            // Closed already: an earlier attempt worked, although it answered with an error.
-            Err(error) if error.detail_code() == Some("21180") => Ok(()),
+            // It cannot be closed: an earlier attempt has done that, or the session has failed.
+            Err(error) if error.detail_code() == Some("21180") => {
+                let status =
+                    self.adapter.send(self.http.get(format!("{}/sessions/{session}", self.url)));
+                Operation::OnlineSession
+                    .progress(&status.await?.json::<Session>()?.status)
+                    .map(drop)
+            }
             result => result.map(drop),
         }
     }
@@ -122,10 +134,7 @@ async fn submit(client: &Client, session: &str, ksef: &StandIn) -> Result<()> {
 async fn main() -> anyhow::Result<()> {
     let ksef = StandIn::start().await;
     // Without `connect_timeout`, a timeout while connecting counts as a write that was sent.
-    let http = reqwest::Client::builder()
-        .connect_timeout(Duration::from_secs(10))
-        .redirect(reqwest::redirect::Policy::none())
-        .build()?;
+    let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).build()?;
     let adapter = Adapter::ksef(ksef.url(), KsefLimiters::new().context("5213456784"))?;
     let anonymous = Client { http, adapter, url: ksef.url().to_owned() };
     let mut client = anonymous.clone();

@@ -11,13 +11,15 @@ use crate::support::client_for;
 pub struct Api {
     pub ksef: StandIn,
     pub http: reqwest::Client,
+    since: jiff::Timestamp,
 }
 
 impl Api {
     pub async fn start() -> Self {
         let ksef = StandIn::unlimited().await;
         ksef.set_invoices(30);
-        Self { http: client_for(&ksef), ksef }
+        let since = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(48);
+        Self { http: client_for(&ksef), ksef, since }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -40,7 +42,8 @@ impl Api {
 
     /// Ten of the 30 invoices, and whether there are more.
     pub async fn page(&self, number: usize) -> Result<(Vec<Value>, bool)> {
-        let filter = json!({"subjectType": "Subject2", "dateRange": {"from": "2026-10-01"}});
+        let range = json!({"dateType": "PermanentStorage", "from": self.since});
+        let filter = json!({"subjectType": "Subject2", "dateRange": range});
         let url = format!("{}/invoices/query/metadata?pageOffset={number}", self.ksef.url());
         let page: Value = self.http.post(url).json(&filter).send_ksef().await?.json()?;
         Ok((page["invoices"].as_array().unwrap().clone(), page["hasMore"] == true))

@@ -12,6 +12,7 @@ mod server;
 mod suite;
 #[path = "../support/mod.rs"]
 mod support;
+mod sync_example;
 
 use std::env;
 use std::process::ExitCode;
@@ -36,6 +37,9 @@ fn main() -> ExitCode {
     if let Ok(job) = env::var(processes::JOB) {
         block_on(processes::work(&job));
         return ExitCode::SUCCESS;
+    }
+    if env::args().any(|argument| argument == "sync_invoices_itself") {
+        return std::process::Termination::report(sync_example::example::main());
     }
     let (mut local, mut shared) = (Vec::new(), Vec::new());
     macro_rules! on_every_store {
@@ -85,6 +89,8 @@ fn main() -> ExitCode {
         disk_only::opening_a_folder_for_each_firm_sweeps_it_once,
         disk_only::a_lock_that_is_briefly_busy_twice_lets_nobody_into_a_block,
         disk_only::a_named_limiter_is_shared_and_meets_no_other,
+        sync_example::killed_at_random_it_still_ends_with_every_invoice,
+        sync_example::an_invoice_that_cannot_be_had_fails_the_run_and_is_not_forgotten,
         processes::four_processes_on_disk_keep_to_one_limit_while_others_are_killed,
     ];
     add![shared:

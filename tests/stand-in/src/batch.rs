@@ -15,17 +15,27 @@ use crate::{Fault, Shared};
 #[derive(Default)]
 pub(crate) struct Batches {
     pub(crate) storage_url: String,
+    /// The status in which a closed batch ends, if not 200.
+    pub(crate) rejection: Option<u16>,
     all: Vec<Batch>,
 }
 
 struct Batch {
     missing_parts: BTreeSet<usize>,
     is_closed: bool,
+    times_polled: u32,
 }
 
 impl Batches {
     pub(crate) fn submitted(&self) -> usize {
         self.all.iter().filter(|batch| batch.is_closed).count()
+    }
+
+    /// A closed batch is pending for one poll.
+    pub(crate) fn status(&mut self, reference: &str) -> Option<u16> {
+        let (verdict, batch) = (self.rejection.unwrap_or(200), self.get(reference)?);
+        batch.times_polled += u32::from(batch.is_closed);
+        Some([100, 150, verdict][batch.times_polled.min(2) as usize])
     }
 
     fn get(&mut self, reference: &str) -> Option<&mut Batch> {
@@ -39,7 +49,11 @@ pub(crate) async fn open(State(state): State<Shared>, Json(request): Json<Value>
     };
     let batches = &mut state.lock().batches;
     let reference = format!("20261001-SB-{:010}", batches.all.len());
-    batches.all.push(Batch { missing_parts: (1..=parts.len()).collect(), is_closed: false });
+    batches.all.push(Batch {
+        missing_parts: (1..=parts.len()).collect(),
+        is_closed: false,
+        times_polled: 0,
+    });
     let uploads = (1..=parts.len()).map(|part| {
         json!({
             "ordinalNumber": part,

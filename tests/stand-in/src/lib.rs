@@ -7,6 +7,7 @@
 
 mod batch;
 mod fault;
+mod invoices;
 mod routes;
 mod server;
 mod windows;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::body::Bytes;
 use axum::http::HeaderMap;
+use jiff::{SignedDuration, Timestamp};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::net::TcpListener;
@@ -56,6 +58,7 @@ struct State {
     seen: Vec<Seen>,
     windows: HashMap<&'static str, Windows>,
     ksef: routes::Ksef,
+    invoices: invoices::Invoices,
     batches: batch::Batches,
 }
 
@@ -112,9 +115,37 @@ impl StandIn {
         self.state.lock().windows.insert(group, Windows::new(limits));
     }
 
-    /// Sets how many invoices a metadata query finds.
-    pub fn set_invoices(&self, count: usize) {
-        self.state.lock().ksef.stored_invoices = count;
+    /// Makes the refresh token answer 400 with 21301 from now on.
+    pub fn revoke_refresh_token(&self) {
+        self.state.lock().ksef.is_refresh_token_revoked = true;
+    }
+
+    /// Stores this many invoices, a second apart from a day ago on.
+    pub fn set_invoices(&self, count: u32) {
+        let first = Timestamp::now() - SignedDuration::from_hours(24);
+        for second in 0..count {
+            self.store_invoice(first + SignedDuration::from_secs(second.into()), None);
+        }
+    }
+
+    /// Stores an invoice with this date, and gives its number, which is made up unless given.
+    pub fn store_invoice(&self, date: Timestamp, number: Option<&str>) -> String {
+        self.state.lock().invoices.store(date, number)
+    }
+
+    /// Sets `permanentStorageHwmDate`. At first it is the time at which the server started.
+    pub fn set_mark(&self, mark: Timestamp) {
+        self.state.lock().invoices.mark = mark;
+    }
+
+    /// Sets after how many records a query is cut, in place of 10,000.
+    pub fn set_most_records(&self, records: usize) {
+        self.state.lock().invoices.most_records = records;
+    }
+
+    /// Has closed batches end in this status.
+    pub fn reject_batches(&self, code: u16) {
+        self.state.lock().batches.rejection = Some(code);
     }
 
     /// Answers the next requests whose path contains `part` with these faults, one each. `None`

@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 
-use axum::extract::{Path, Query, Request, State};
+use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{Fault, REFRESH_TOKEN, Shared, batch};
+use crate::{Fault, REFRESH_TOKEN, Shared, batch, invoices};
 
-const NIP: &str = "5213456784";
+pub(crate) const NIP: &str = "5213456784";
 const DATE: &str = "2026-10-01T10:00:00+00:00";
-const MOST_RECORDS: usize = 10_000;
 
-pub(crate) const DEFAULT_LIMITS: [(&str, [i64; 3]); 11] = [
+pub(crate) const DEFAULT_LIMITS: [(&str, [i64; 3]); 12] = [
     ("anonymous", [60, -1, -1]),
     ("batchSession", [10, 20, 60]),
     ("batchSessionClose", [20, 40, 120]),
@@ -28,6 +28,7 @@ pub(crate) const DEFAULT_LIMITS: [(&str, [i64; 3]); 11] = [
     ("onlineSessionClose", [20, 60, 240]),
     ("other", [10, 30, 120]),
     ("sessionInvoiceList", [10, 20, 200]),
+    ("sessionMisc", [10, 120, 1200]),
 ];
 
 pub(crate) fn group_of(target: &str) -> &'static str {
@@ -41,6 +42,7 @@ pub(crate) fn group_of(target: &str) -> &'static str {
         ["sessions", "online"] => "onlineSession",
         ["sessions", "online", _, "close"] => "onlineSessionClose",
         ["sessions", "online", _, "invoices"] => "invoiceSend",
+        ["sessions", _] => "sessionMisc",
         ["sessions", _, "invoices"] => "sessionInvoiceList",
         ["sessions", _, "invoices", _] => "invoiceStatus",
         ["blobs", ..] => "storage",
@@ -51,7 +53,7 @@ pub(crate) fn group_of(target: &str) -> &'static str {
 #[derive(Default)]
 pub(crate) struct Ksef {
     pub(crate) token_number: u32,
-    pub(crate) stored_invoices: usize,
+    pub(crate) is_refresh_token_revoked: bool,
     /// Whether each session is open.
     sessions: HashMap<String, bool>,
     received: Vec<Received>,
@@ -102,7 +104,7 @@ impl Ksef {
     }
 }
 
-fn ksef_number(number: usize) -> String {
+pub(crate) fn ksef_number(number: usize) -> String {
     format!("{NIP}-20261001-{number:012X}-00")
 }
 
@@ -113,13 +115,14 @@ fn invoice_reference(number: usize) -> String {
 pub(crate) fn router(state: Shared) -> Router {
     let routes = Router::new()
         .route("/rate-limits", get(rate_limits))
-        .route("/invoices/query/metadata", post(metadata))
-        .route("/invoices/ksef/{number}", get(download))
+        .route("/invoices/query/metadata", post(invoices::metadata))
+        .route("/invoices/ksef/{number}", get(invoices::download))
         .route("/sessions/online", post(open_session))
         .route("/sessions/online/{session}/invoices", post(send_invoice))
         .route("/sessions/online/{session}/close", post(close_session))
         .route("/sessions/batch", post(batch::open))
         .route("/sessions/batch/{session}/close", post(batch::close))
+        .route("/sessions/{session}", get(session_status))
         .route("/sessions/{session}/invoices", get(session_invoices))
         .route("/sessions/{session}/invoices/{invoice}", get(invoice_status))
         .route("/auth/token/refresh", post(refresh_token))
@@ -147,8 +150,13 @@ pub(crate) async fn bad_request(code: u32, description: &str) -> Response {
     Fault::exception(400, code, description).answer().await.expect("a valid response")
 }
 
-async fn refresh_token(State(state): State<Shared>) -> Json<Value> {
-    Json(json!({"accessToken": {"token": state.lock().ksef.access_token(), "validUntil": DATE}}))
+async fn refresh_token(State(state): State<Shared>) -> Response {
+    if state.lock().ksef.is_refresh_token_revoked {
+        return bad_request(21301, "Brak autoryzacji.").await;
+    }
+    let end = invoices::written(Timestamp::now() + SignedDuration::from_mins(15));
+    Json(json!({"accessToken": {"token": state.lock().ksef.access_token(), "validUntil": end}}))
+        .into_response()
 }
 
 async fn rate_limits(State(state): State<Shared>) -> Json<Value> {
@@ -159,47 +167,6 @@ async fn rate_limits(State(state): State<Shared>) -> Json<Value> {
         (group, json!({"perSecond": second, "perMinute": minute, "perHour": hour}))
     });
     Json(groups.collect())
-}
-
-async fn metadata(
-    State(state): State<Shared>,
-    Query(query): Query<HashMap<String, String>>,
-    Json(filter): Json<Value>,
-) -> Response {
-    let number = |name: &str, default| {
-        query.get(name).map_or(Some(default), |value| value.parse::<usize>().ok())
-    };
-    let is_complete = filter["subjectType"].is_string() && filter["dateRange"]["from"].is_string();
-    let (Some(page), Some(size @ 10..=250), true) =
-        (number("pageOffset", 0), number("pageSize", 10), is_complete)
-    else {
-        return bad_request(21405, "Błąd walidacji danych wejściowych.").await;
-    };
-    let stored = state.lock().ksef.stored_invoices;
-    let end = (page + 1) * size;
-    let invoices: Vec<_> = (page * size..end.min(stored).min(MOST_RECORDS))
-        .map(|number| {
-            json!({
-                "ksefNumber": ksef_number(number),
-                "invoiceNumber": format!("FV/{}/2026", number + 1),
-                "permanentStorageDate": DATE,
-                "seller": {"nip": NIP},
-                "currency": "PLN",
-            })
-        })
-        .collect();
-    let has_more = end.min(MOST_RECORDS) < stored;
-    Json(json!({"hasMore": has_more, "isTruncated": has_more && end >= MOST_RECORDS, "invoices": invoices})).into_response()
-}
-
-async fn download(Path(number): Path<String>) -> Response {
-    if !number.starts_with(NIP) {
-        return bad_request(21164, "Faktura o podanym identyfikatorze nie istnieje.").await;
-    }
-    let invoice = format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Faktura><Fa><P_2>{number}</P_2></Fa></Faktura>"
-    );
-    ([("content-type", "application/xml")], invoice).into_response()
 }
 
 async fn open_session(State(state): State<Shared>) -> Response {
@@ -245,6 +212,18 @@ async fn close_session(State(state): State<Shared>, Path(session): Path<String>)
     }
     state.lock().ksef.sessions.insert(session, false);
     StatusCode::NO_CONTENT.into_response()
+}
+
+async fn session_status(State(state): State<Shared>, Path(session): Path<String>) -> Response {
+    let online =
+        state.lock().ksef.sessions.get(&session).map(|&is_open| if is_open { 100 } else { 200 });
+    let code = online.or_else(|| state.lock().batches.status(&session));
+    match code {
+        Some(code) => {
+            Json(json!({"status": {"code": code, "description": "Status sesji"}})).into_response()
+        }
+        None => bad_request(21173, "Brak sesji o wskazanym numerze referencyjnym.").await,
+    }
 }
 
 async fn session_invoices(State(state): State<Shared>, Path(session): Path<String>) -> Json<Value> {
