@@ -43,9 +43,9 @@ macro_rules! requests {
     };
 }
 requests!(
-    plain: Plain, send_ksef: SendKsef, reqwest_retry: ReqwestRetry,
-    peer_stack: PeerStack, adapter: Adapter, middleware: Middleware,
-    plain_012: Plain012, adapter_012: Adapter012, plain_hyper: PlainHyper, layer: Layer
+    plain: Plain, send_ksef: SendKsef, send_ksef_in_a_call: SendKsefInACall, reqwest_retry: ReqwestRetry,
+    peer_stack: PeerStack, adapter: Adapter, adapter_in_a_call: AdapterInACall, middleware: Middleware,
+    plain_012: Plain012, adapter_012: Adapter012, plain_hyper: PlainHyper, tower_stack: TowerStack, layer: Layer
 );
 
 main!(library_benchmark_groups = call, send);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use retry_benches::calls::{self, Failing, Large, Ready, Yielding, repeat};
 use retry_benches::paused_runtime as paused;
-use retry_benches::sends::{Bench, Client, Request};
+use retry_benches::sends::{self, Bench, Client, Request};
 use retry_runtime::{Group, KsefLimiters, Limiter, Quota, ksef_retry};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tokio::time::sleep;
@@ -80,6 +80,18 @@ fn requests() {
     }
 }
 
+fn after_a_503() {
+    println!("\n| Waiting after a 503 | Bytes for each call |");
+    for client in [Client::Adapter, Client::AdapterInACall, Client::Middleware, Client::PeerStack] {
+        let bench = Bench::new(client, Request::Get);
+        let region = Region::new(HEAP);
+        bench.park(1000);
+        println!("| {client:?} | {:.0} |", megabytes_held(&region) * 1000.0);
+    }
+    let [send_ksef, adapter] = sends::sizes_of_three_joined();
+    println!("\nThe future of three joined requests: {send_ksef} bytes, {adapter} with an adapter");
+}
+
 fn waiting_calls(count: u64) {
     #[ksef_retry(limit = &limiter, deadline_ms = 2_000_000_000)]
     async fn call(limiter: Limiter) -> calls::Result {
@@ -119,6 +131,7 @@ fn contexts(count: u64) {
 fn main() {
     calls();
     requests();
+    after_a_503();
     println!("\n| Scale | Time to add and finish all | MB at the peak | MB afterwards |");
     [10_000, 100_000].into_iter().for_each(waiting_calls);
     [1000, 10_000].into_iter().for_each(contexts);

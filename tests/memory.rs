@@ -2,10 +2,16 @@
 
 mod support;
 
-use futures_util::FutureExt;
+use std::io;
+
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use ksef_stand_in::{Fault, StandIn};
 use peak_alloc::PeakAlloc;
 use retry_runtime::{Adapter, Coalescer, Group, KsefLimiters, SendKsef};
+use tower::{Layer, ServiceExt};
 
 use support::{client_for, on_paused_clock, secs};
 
@@ -54,6 +60,35 @@ async fn an_endless_response_streams_through_the_middleware() {
     assert!(peak < 3 << 20, "{peak}");
 }
 
+#[tokio::main(flavor = "current_thread")]
+async fn a_body_and_an_error_keep_only_what_they_hold() {
+    const LENGTH: usize = 5 << 20;
+    let ksef = StandIn::unlimited().await;
+    let (http, mut kept) = (client_for(&ksef), Vec::with_capacity(100));
+    ksef.script("/", vec![Fault::Json(503); 101]);
+    let get = || http.get(ksef.url()).send_ksef();
+    get().await.unwrap_err();
+    for _ in 0..100 {
+        kept.push(get().await.unwrap_err());
+    }
+    let before = HEAP.current_usage();
+    drop(kept);
+    assert!(before - HEAP.current_usage() < 100 * 2000, "{}", before - HEAP.current_usage());
+
+    let pieces = || stream::repeat(Bytes::from(vec![0; 1024])).take(LENGTH / 1024);
+    let service = tower::service_fn(move |_| {
+        let body = StreamBody::new(pieces().map(Frame::data).map(Ok::<_, io::Error>));
+        async { Ok::<_, io::Error>(http::Response::new(body)) }
+    });
+    let adapter = Adapter::ksef(ksef.url(), KsefLimiters::new().context("a")).unwrap();
+    let request = http::Request::get(format!("{}/invoices/ksef/1", ksef.url()));
+    let response = adapter.layer(service).oneshot(request.body(String::new()).unwrap());
+    let body = response.await.unwrap().collect().await.unwrap().to_bytes();
+    let before = HEAP.current_usage();
+    drop(body);
+    assert!((LENGTH..LENGTH + 1000).contains(&(before - HEAP.current_usage())));
+}
+
 async fn idle_contexts_and_finished_runs_are_freed() {
     let ksef = KsefLimiters::new();
     let contexts = async {
@@ -79,5 +114,6 @@ async fn idle_contexts_and_finished_runs_are_freed() {
 fn memory_follows_use() {
     a_huge_error_body_costs_about_a_mebibyte();
     an_endless_response_streams_through_the_middleware();
+    a_body_and_an_error_keep_only_what_they_hold();
     on_paused_clock(idle_contexts_and_finished_runs_are_freed());
 }

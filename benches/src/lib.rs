@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod governors;
+pub mod peers;
 pub mod sends;
 
 pub fn runtime() -> tokio::runtime::Runtime {

@@ -48,6 +48,29 @@ async fn only_urls_under_the_base_get_the_token() {
     }
 }
 
+#[tokio::test]
+async fn user_info_and_ipv6_do_not_hide_a_host_or_a_port() {
+    for (base, authority, is_inside) in [
+        ("[::1]", "[::1]", true),
+        ("[::1]", "[::1]:443", true),
+        ("[::1]", "[::1]:", true),
+        ("[::1]", "user:8443@[::1]", true),
+        ("[::1]", "[::1]:8443", false),
+        ("[::1]", "[::1:443]", false),
+        ("[::1]:8443", "a:b@[::1]:8443", true),
+        ("[::1]:8443", "[::1]", false),
+        ("api.test:8443", "user:8443@api.test", false),
+        ("api.test", "api.test:443@evil.test", false),
+        ("api.test", "a@api.test@evil.test", false),
+        ("api.test", "evil.test@api.test", true),
+        ("api.test", "api.test:65979", false),
+    ] {
+        let (model, url) = (Model::scripted([]), format!("https://{authority}/a"));
+        model.send(&planted(&format!("https://{base}")), "GET", &url, Bytes::new()).await.unwrap();
+        assert_eq!(model.tokens().len(), usize::from(is_inside), "{url}");
+    }
+}
+
 #[test]
 fn a_base_that_is_no_http_url_is_an_error_that_says_so() {
     for base in
@@ -72,7 +95,7 @@ async fn the_token_reaches_no_other_url_and_no_error(via: Via) {
         client.get(format!("{url}/outside")).await.unwrap_err();
     }
     ksef.script("/moved", [Fault::redirect(302, &format!("{}/outside/first", other.url()))]);
-    // reqwest 0.12 itself restores a header at the second hop, as docs/adapter.md warns.
+    // With reqwest 0.12, only a client that follows no second redirect gets a token.
     if via != Via::Reqwest012 {
         other.script("/first", [Fault::redirect(307, "/v2/outside/second")]);
     }

@@ -12,6 +12,10 @@ pub fn inferred(output: &Type) -> Type {
     output
 }
 
+pub fn is_named_result(output: &Type) -> bool {
+    matches!(output, Type::Path(it) if it.path.segments.last().is_some_and(|it| it.ident == "Result"))
+}
+
 /// Whether it is written `Result<_, KsefApiError>`.
 pub fn fails_with_ksef_api_error(output: &Type) -> bool {
     matches!(&flatten(output)[..], [.., comma, error, _] if is_punct(Some(comma), ",") && error.to_string() == "KsefApiError")

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::uri::Authority;
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use tower_layer::Layer;
@@ -103,11 +104,15 @@ where
         let request = &self.request;
         let (uri, headers) = (request.uri(), request.headers());
         let scheme = uri.scheme_str().unwrap_or_default();
-        let default_port = if scheme == "https" { 443 } else { 80 };
+        let (host, port) = host_and_port(uri.authority().map_or("", Authority::as_str));
         let address = Address {
             scheme,
-            host: uri.host().unwrap_or_default(),
-            port: uri.port_u16().or(Some(default_port)),
+            host,
+            port: if port.is_empty() {
+                Some(if scheme == "https" { 443 } else { 80 })
+            } else {
+                port.parse().ok()
+            },
             path: uri.path(),
             query: uri.query().unwrap_or_default(),
         };
@@ -176,6 +181,15 @@ impl<S: Service<Request<B>>, B: Body + Clone> Inner<S, B> {
         dispatch.complete(request.headers_mut());
         departure.map(|it| request.extensions_mut().insert(it));
         Ok(service.call(request))
+    }
+}
+
+/// `Uri::host` and `Uri::port_u16` would cost a tenth of all that the layer adds to a request.
+fn host_and_port(authority: &str) -> (&str, &str) {
+    let rest = &authority[memchr::memrchr(b'@', authority.as_bytes()).map_or(0, |at| at + 1)..];
+    match rest.bytes().rposition(|byte| byte == b':' || byte == b']') {
+        Some(at) if rest.as_bytes()[at] == b':' => (&rest[..at], &rest[at + 1..]),
+        _ => (rest, ""),
     }
 }
 

@@ -52,7 +52,7 @@ impl<B: Body + Unpin> ReadAhead<B> {
             if at_least > max_bytes {
                 break;
             }
-            let most = if hint.exact().is_some() { at_least } else { max_bytes };
+            let room = if hint.exact().is_some() { at_least } else { max_bytes.min(2 * len) };
             let frame = if body.is_end_stream() {
                 None
             } else {
@@ -63,7 +63,7 @@ impl<B: Body + Unpin> ReadAhead<B> {
                 frame
             };
             match frame.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(piece))) => self.read.push(piece, most),
+                Some(Ok(Ok(piece))) => self.read.push(piece, room),
                 Some(Ok(Err(other))) => {
                     self.rest =
                         other.into_trailers().map_or(Rest::Nothing, |it| Rest::Trailers(it.into()));
@@ -94,7 +94,14 @@ impl<B: Body + Unpin> ReadAhead<B> {
     pub(super) fn take(&mut self) -> Bytes {
         match mem::replace(&mut self.read, Read::Piece(Bytes::new())) {
             Read::Piece(piece) => piece,
-            Read::Joined(joined) => joined.into(),
+            Read::Joined(joined) => joined.into_boxed_slice().into(),
+        }
+    }
+
+    /// Lets go of the connection's read buffer, of which a piece is a slice.
+    pub(super) fn detach(&mut self) {
+        if let Read::Piece(piece) = &mut self.read {
+            *piece = Bytes::copy_from_slice(piece);
         }
     }
 }
@@ -107,8 +114,8 @@ impl Read {
         }
     }
 
-    /// The buffer doubles as usual, but not past `most`.
-    fn push(&mut self, piece: Bytes, most: usize) {
+    /// A buffer that has to grow grows to `room`, so only once for a body of known length.
+    fn push(&mut self, piece: Bytes, room: usize) {
         let mut joined = match mem::replace(self, Self::Joined(Vec::new())) {
             Self::Piece(first) if first.is_empty() => return *self = Self::Piece(piece),
             Self::Piece(first) => first.to_vec(),
@@ -116,7 +123,7 @@ impl Read {
         };
         let needed = joined.len() + piece.len();
         if needed > joined.capacity() {
-            joined.reserve_exact(needed.saturating_mul(2).min(most).max(needed) - joined.len());
+            joined.reserve_exact(room.max(needed) - joined.len());
         }
         joined.extend_from_slice(&piece);
         *self = Self::Joined(joined);

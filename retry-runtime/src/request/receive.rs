@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, HeaderValue};
 use http::response::{Parts, Response};
 use http_body::Body;
 use tokio::time::timeout;
@@ -77,15 +77,17 @@ impl<B: Body + Unpin> Received<B> {
         target: &Target,
         timer: &mut Timer,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
-        let (status, headers) = (self.head.status, &self.head.headers);
+        let status = self.head.status;
         timer.heard();
         if !status.is_success() {
             // If the body is lost or late, the status and headers alone decide.
             let fill = poll_fn(|cx| self.body.poll_fill(LONGEST_ERROR_BODY, timer, cx));
             _ = Box::pin(timeout(ERROR_BODY_TIMEOUT, fill)).await;
+            self.detach();
             let body = self.body.whole().unwrap_or_default();
-            return Ok(Some(KsefApiError::from_response(status, headers, body)));
+            return Ok(Some(KsefApiError::from_response(status, &self.head.headers, body)));
         }
+        let headers = &self.head.headers;
         if read_mode == ReadMode::Ahead && target.route.is_none() && !self.is_announced_as_short() {
             return Ok(None);
         }
@@ -105,6 +107,17 @@ impl<B: Body + Unpin> Received<B> {
                 KsefApiError::new(ErrorKind::InvalidResponse, Delivery::Unrelated, message)
             }),
         })
+    }
+
+    /// An error may be kept through a long wait, and its parts would keep hyper's 8 KiB buffer alive.
+    fn detach(&mut self) {
+        for value in self.head.headers.values_mut() {
+            if let Ok(mut copy) = HeaderValue::from_bytes(value.as_bytes()) {
+                copy.set_sensitive(value.is_sensitive());
+                *value = copy;
+            }
+        }
+        self.body.detach();
     }
 
     fn is_announced_as_short(&self) -> bool {

@@ -67,6 +67,16 @@ impl<X: Execute> Reqwest<X> {
 
     fn copy(&mut self) -> Request {
         let request = &mut self.request;
+        // `try_clone` allocates a map of extensions, in which a client reads only the timeout.
+        if request.body().is_none()
+            && request.timeout().is_none()
+            && self.executor.client().is_some()
+        {
+            let mut copy = Request::new(request.method().clone(), request.url().clone());
+            (*copy.headers_mut(), *copy.version_mut()) =
+                (request.headers().clone(), request.version());
+            return copy;
+        }
         request.try_clone().unwrap_or_else(|| {
             let stream = request.body_mut().take();
             let mut copy = request.try_clone().expect("a request without a body can be cloned");
@@ -191,7 +201,8 @@ impl SendKsef for RequestBuilder {
         self,
         max_bytes: usize,
     ) -> impl Future<Output = Result<KsefResponse, KsefApiError>> + Send + 'static {
-        send(self, max_bytes, None, None)
+        // Boxed, so that it does not swell the caller's future.
+        async move { pin_in_place(|| send(self, max_bytes, None, None)).await }
     }
 }
 

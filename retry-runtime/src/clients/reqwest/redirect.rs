@@ -4,6 +4,8 @@
 //! unreachable target looks as if the write itself had found no connection. To detect those, this
 //! watches when reqwest drops the request's body and headers.
 
+use std::fmt::{self, Write};
+
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 
@@ -92,8 +94,24 @@ fn watch(value: &mut HeaderValue) -> Option<Upload> {
 /// Whether a client follows no second redirect, or has a policy of its user's own. Only its `Debug`
 /// text shows that, and leaves the default policy out.
 pub(super) fn is_under_control(client: &Client) -> bool {
-    let text = format!("{client:?}");
-    let settings = text.split("default_headers").next().unwrap_or_default();
-    let policy = settings.split_once("redirect_policy: \"Policy(").map_or("", |(_, rest)| rest);
+    let mut field = PolicyField(None);
+    _ = write!(field, "{client:?}");
+    let policy =
+        field.0.as_deref().and_then(|it| it.strip_prefix(": \"Policy(")).unwrap_or_default();
     ["None", "Custom", "Limit(0)", "Limit(1)"].iter().any(|it| policy.starts_with(it))
+}
+
+/// Keeps one field of that text, and cuts it off there: all of it would double a request's cost.
+struct PolicyField(Option<String>);
+
+impl Write for PolicyField {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        match (&mut self.0, piece) {
+            (_, "default_headers") | (Some(_), ", ") => return Err(fmt::Error),
+            (None, "redirect_policy") => self.0 = Some(String::with_capacity(32)),
+            (Some(text), _) => text.push_str(piece),
+            (None, _) => {}
+        }
+        Ok(())
+    }
 }
