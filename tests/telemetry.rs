@@ -2,12 +2,13 @@
 
 mod support;
 
+use std::cell::RefCell;
 use std::future::{pending, ready};
 use std::io;
 use std::sync::{Mutex, MutexGuard};
 
 use ksef_stand_in::{Fault, StandIn};
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use retry_runtime::{
     AccessToken, Adapter, Breaker, Group, KsefApiError, KsefLimiters, Limiter, PollPolicy, Quota,
     RetryPolicy, SendKsef, Watch, ksef_retry, with_http_retry,
@@ -23,8 +24,16 @@ fn observe(run: impl FnOnce()) -> (String, String) {
     let _alone: Result<MutexGuard<'_, ()>, _> = ALONE.lock();
     let (log, recorder) =
         (Log::start(), Box::leak(Box::new(PrometheusBuilder::new().build_recorder())));
+    HANDLE.set(Some(recorder.handle()));
     metrics::with_local_recorder(recorder, run);
     (log.events().join("\n"), recorder.handle().render())
+}
+
+thread_local!(static HANDLE: RefCell<Option<PrometheusHandle>> = const { RefCell::new(None) });
+
+/// The age of data right now, inside `observe`.
+fn age() -> f64 {
+    sum(&HANDLE.with_borrow(|it| it.as_ref().unwrap().render()), "ksef_retry_data_age_seconds", "")
 }
 
 /// `sum(metric{labels})`, as a query would have it.
@@ -147,6 +156,7 @@ fn the_manuals_queries_give_the_figures() {
             watch.pause();
             sleep(secs(100)).await;
             assert_eq!(watch.latest().age().unwrap().as_secs(), 102);
+            assert!((101.0..103.0).contains(&age()), "{}", age());
         });
     });
     let attempts = |label| sum(&text, "ksef_retry_attempts_total", label);
@@ -164,7 +174,6 @@ fn the_manuals_queries_give_the_figures() {
         f64::from((3 + 2 + 4 + 4 + 8) + 11) / 2.0,
     );
     assert_near(mean("ksef_retry_limiter_wait_seconds"), 11.0 / 6.0);
-    assert_near(sum(&text, "ksef_retry_data_age_seconds", "operation=\"status\"").floor(), 102.0);
     assert_near(sum(&text, "ksef_retry_degraded_transitions_total", "operation=\"status\""), 2.0);
 
     let manual = include_str!("../docs/telemetry.md");
@@ -308,14 +317,18 @@ fn requests_show_under_their_route_or_their_call_and_never_with_the_token() {
         flow(&adapter, &url).await.unwrap();
     }
     let (events, text) = observe(calls);
-    for name in ["/invoices/ksef/{ksefNumber}", "flow"] {
+    for (name, worked) in [("/invoices/ksef/{ksefNumber}", 1.0), ("flow", 2.0)] {
         assert!(
             events.contains(&format!("retrying name=\"{name}\" attempt=1 kind=Server")),
             "{events}"
         );
         let operation = format!("operation=\"{name}\"");
         assert_near(sum(&text, "ksef_retry_calls_total", &operation), 1.0);
-        assert_near(sum(&text, "ksef_retry_attempts_total", &operation), 2.0);
+        assert_near(sum(&text, "ksef_retry_call_attempts_sum", &operation), 2.0);
+        let sent =
+            |result| sum(&text, "ksef_retry_attempts_total", &format!("{operation},{result}"));
+        assert_near(sent(""), worked + 1.0);
+        assert_near(sent("result=\"ok\""), worked);
     }
     assert!(!events.contains(SECRET) && !text.contains(SECRET), "{events}");
 }
@@ -356,6 +369,7 @@ fn watch_turn_bad(next: fn() -> Option<KsefApiError>) -> (String, String) {
             });
             let _subscriber = watch.subscribe();
             sleep(secs(590) + secs(1) / 2).await;
+            assert!((589.0..591.0).contains(&age()), "{}", age());
         });
     })
 }
@@ -363,8 +377,23 @@ fn watch_turn_bad(next: fn() -> Option<KsefApiError>) -> (String, String) {
 #[test]
 fn the_age_of_data_grows_while_a_watch_hangs_waits_or_is_dead() {
     for next in [|| None, || Some(too_many(3600)), || panic!("a bug")] {
-        assert_near(sum(&watch_turn_bad(next).1, "ksef_retry_data_age_seconds", ""), 590.0);
+        watch_turn_bad(next);
     }
+}
+
+#[test]
+fn a_watch_without_data_is_as_old_as_its_start_and_a_dropped_one_is_never_fresh() {
+    observe(|| {
+        on_paused_clock(async {
+            let watch = Watch::spawn(PollPolicy::default(), pending::<Result<(), KsefApiError>>);
+            let subscriber = watch.subscribe();
+            sleep(secs(60) + secs(1) / 2).await;
+            assert_near(age(), 60.0);
+            drop(watch);
+            sleep(secs(1)).await;
+            assert!(subscriber.latest().value().is_none() && age().is_infinite());
+        });
+    });
 }
 
 #[test]

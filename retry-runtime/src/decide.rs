@@ -28,6 +28,8 @@ pub(crate) struct Counts {
     pub(crate) waiting: u32,
     /// How often a request was sent, retries in place included.
     pub(crate) sends: u32,
+    /// How often a request was retried in place.
+    pub(crate) retries: u32,
 }
 
 impl Counts {
@@ -65,7 +67,7 @@ impl Counts {
         macro_rules! each {
             ($($count:ident)*) => {$(self.$count = self.$count.saturating_sub(old.$count).saturating_add(new.$count);)*};
         }
-        each!(reached writes maybe_processed worked running in_flight waiting sends);
+        each!(reached writes maybe_processed worked running in_flight waiting sends retries);
     }
 }
 

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::controls::{Controls, MaybeControls};
 use super::driver::{Call, Ending};
 use super::frame;
+use super::ledger::{Inside, Ledger};
 use super::mark::Mark;
 use super::tries::{Retry, Tries};
 use crate::decide::{self, Counts, Obstacles, Situation};
@@ -14,6 +15,7 @@ use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report, hidd
 use crate::fallible::Fallible;
 use crate::outcome::Outcome;
 use crate::plan::Plan;
+use crate::telemetry::events;
 use crate::telemetry::metrics::{self, Stopwatch};
 
 impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
@@ -39,21 +41,25 @@ impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
 
     #[inline]
     pub(crate) fn succeed(&mut self) {
-        let (plan, tries) = (self.plan.borrow(), self.tries.as_deref());
         if let Some(controls) = self.controls.get() {
             controls.leave(|_| Some(false));
         }
-        if plan.starts_over
-            && let Some(ledger) = tries.and_then(Tries::open_ledger)
-        {
-            frame::send_up(decide::heard_at_the_end(&ledger.read().report));
+        match self.tries.as_deref() {
+            Some(tries) => succeed_after(tries, self.plan.borrow(), self.started),
+            None => metrics::succeeded(self.plan.borrow().name, 1, true, self.started),
         }
-        metrics::succeeded(
-            plan.name,
-            tries.map_or(0, Tries::failed).saturating_add(1),
-            self.started,
-        );
     }
+}
+
+/// Kept apart, so that a call in which nothing has happened stays small.
+#[cold]
+fn succeed_after(tries: &Tries, plan: &Plan, started: Stopwatch) {
+    let Inside { counts, report } = tries.open_ledger().map(Ledger::read).unwrap_or_default();
+    if plan.starts_over {
+        frame::send_up(decide::heard_at_the_end(&report));
+    }
+    let attempts = tries.failed_or_retried().saturating_add(counts.retries + 1);
+    metrics::succeeded(plan.name, attempts, counts.sends == 0, started);
 }
 
 /// A call after a failed attempt. It is not generic, so most of this code is compiled once.
@@ -127,7 +133,9 @@ impl Settling<'_> {
                 ..Obstacles::default()
             },
         };
-        metrics::attempt_ended(plan.name, failure);
+        if inside.counts.sends == 0 {
+            metrics::attempt_ended(plan.name, Some(failure));
+        }
         let bar = decide::bar_to_rerun(plan, &inside.counts, &inside.report);
         let decision =
             decide::after_attempt(plan, failure, &Situation { attempts, wait, bar, obstacles });
@@ -159,6 +167,7 @@ impl Settling<'_> {
         report.has_given_up |=
             decide::is_worth_a_retry(self.plan, failure) && decide::gives_up(attempts, outcome);
         self.tries.finish(failure, report);
-        crate::telemetry::call_failed(self.plan.name, attempts, outcome, failure, self.started);
+        events::giving_up(self.plan.name, attempts, outcome, failure);
+        metrics::call_ended(self.plan.name, outcome, self.tries.failed_or_retried(), self.started);
     }
 }

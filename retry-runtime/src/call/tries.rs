@@ -30,6 +30,8 @@ pub(crate) struct Tries {
     /// Under `idempotent = false`, the running attempt is a write to the calls around it.
     declared_write: Option<Box<Mark>>,
     failed: u32,
+    /// In the attempts that have failed.
+    retries_in_place: u32,
     maybe_processed: bool,
     /// What the loop ends with if its next attempt is ruled out.
     last_error: Option<KsefApiError>,
@@ -53,6 +55,11 @@ impl Tries {
     #[inline]
     pub(crate) fn failed(&self) -> u32 {
         self.failed
+    }
+
+    /// How many attempts have failed, and how often their requests were retried in place.
+    pub(super) fn failed_or_retried(&self) -> u32 {
+        self.failed.saturating_add(self.retries_in_place)
     }
 
     pub(crate) fn last_error(&self) -> Option<KsefApiError> {
@@ -90,6 +97,7 @@ impl Tries {
             None => {}
         }
         self.failed = self.failed.saturating_add(1);
+        self.retries_in_place = self.retries_in_place.saturating_add(inside.counts.retries);
         self.maybe_processed |= inside.counts.maybe_processed > 0
             || failure.from_write
             || failure.delivery == Delivery::Unknown;

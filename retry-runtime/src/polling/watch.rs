@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{PollPolicy, check, schedule};
 use crate::error::{Classify, Delivery, ErrorKind, KsefApiError};
 use crate::telemetry::{Name, events, metrics};
+
+const TICK: Duration = Duration::from_secs(1);
 
 /// One polling loop for any number of subscribers. Dropping it stops the loop.
 ///
@@ -69,13 +71,14 @@ impl<T, E> Watch<T, E> {
         T: Send + Sync + 'static,
         E: Classify + From<KsefApiError> + Send + Sync + 'static,
     {
-        let blank = Reading { name: policy.name_or("watch"), good: None, error: None };
-        metrics::may_degrade(blank.name);
-        let (publisher, readings) = watch::channel(blank);
+        let name = policy.name_or("watch");
+        metrics::may_degrade(name);
+        let (publisher, readings) = watch::channel(Reading { name, good: None, error: None });
         let (demand, wanted) = watch::channel(Demand::default());
         let mut tasks = vec![tokio::spawn(run(policy, fetch, wanted, publisher)).abort_handle()];
         if cfg!(feature = "metrics") {
-            tasks.push(tokio::spawn(keep_age_true(readings.clone())).abort_handle());
+            tasks
+                .push(tokio::spawn(keep_age_true(readings.clone(), AgeGauge(name))).abort_handle());
         }
         Self { readings, demand, tasks }
     }
@@ -89,7 +92,7 @@ impl<T, E> Watch<T, E> {
     /// The current reading. Asking does not make the watch poll.
     #[must_use]
     pub fn latest(&self) -> Reading<T, E> {
-        read(&self.readings)
+        self.readings.borrow().clone()
     }
 
     /// Starts no further poll until [`resume`](Self::resume).
@@ -156,19 +159,26 @@ async fn unless_it_panics<F: Future>(future: F) -> Option<F::Output> {
     .await
 }
 
-/// Sets the age gauge every second, since the value also ages while the loop hangs, waits or is
-/// paused.
-async fn keep_age_true<T, E>(readings: watch::Receiver<Reading<T, E>>) {
+/// The only writer of the age gauge. It also ticks, since the value ages while the loop hangs,
+/// waits or is paused.
+async fn keep_age_true<T, E>(mut readings: watch::Receiver<Reading<T, E>>, gauge: AgeGauge) {
+    let started = Instant::now();
     loop {
-        sleep(Duration::from_secs(1)).await;
-        read(&readings);
+        let age = readings.borrow_and_update().age().unwrap_or_else(|| started.elapsed());
+        metrics::data_age(gauge.0, age.as_secs_f64());
+        if let Ok(Err(_)) = timeout(TICK, readings.changed()).await {
+            sleep(TICK).await;
+        }
     }
 }
 
-fn read<T, E>(readings: &watch::Receiver<Reading<T, E>>) -> Reading<T, E> {
-    let reading = readings.borrow().clone();
-    reading.report_age();
-    reading
+/// Leaves the gauge at infinity, since a recorder would show its last value for ever.
+struct AgeGauge(Name);
+
+impl Drop for AgeGauge {
+    fn drop(&mut self) {
+        metrics::data_age(self.0, f64::INFINITY);
+    }
 }
 
 impl<T, E> Drop for Watch<T, E> {
@@ -186,15 +196,13 @@ impl<T, E> Subscriber<T, E> {
     /// Waits for a reading that this subscriber has not had. `None` once the watch has stopped.
     pub async fn next(&mut self) -> Option<Reading<T, E>> {
         self.readings.changed().await.ok()?;
-        let reading = self.readings.borrow_and_update().clone();
-        reading.report_age();
-        Some(reading)
+        Some(self.readings.borrow_and_update().clone())
     }
 
     /// The current reading.
     #[must_use]
     pub fn latest(&self) -> Reading<T, E> {
-        read(&self.readings)
+        self.readings.borrow().clone()
     }
 }
 
@@ -236,7 +244,6 @@ impl<T, E> Reading<T, E> {
     }
 
     fn report(&self, was_degraded: bool) {
-        self.report_age();
         match (was_degraded, self.is_degraded()) {
             (false, true) => {
                 events::degraded(self.name);
@@ -244,12 +251,6 @@ impl<T, E> Reading<T, E> {
             }
             (true, false) => events::recovered(self.name),
             _ => {}
-        }
-    }
-
-    fn report_age(&self) {
-        if let Some(age) = self.age() {
-            metrics::data_age(self.name, age);
         }
     }
 }

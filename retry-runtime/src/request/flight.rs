@@ -23,7 +23,7 @@ use crate::outcome::Outcome;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
 use crate::telemetry::metrics::{self, Stopwatch};
-use crate::telemetry::{self, Name};
+use crate::telemetry::{Name, events};
 
 static BARRIER: Plan = Plan::new(Kind::Barrier, "", RetryPolicy::ONCE);
 
@@ -145,10 +145,10 @@ impl<'a> Flight<'a> {
     /// dropped. Gives the earlier counts, to pass to `mark_refused` and `mark_ended`.
     pub(super) fn mark_sent(&mut self, due: Option<Instant>) -> Counts {
         let before = Counts { sends: self.mark.counts().sends + 1, ..self.mark.counts() };
-        let (doubt, Counts { running, sends, .. }) =
+        let (doubt, Counts { running, sends, retries, .. }) =
             (Counts::in_doubt(self.target.is_write()), before);
         self.mark.join();
-        self.mark.set(Counts { running, sends, in_flight: 1, ..doubt }, due);
+        self.mark.set(Counts { running, sends, retries, in_flight: 1, ..doubt }, due);
         before
     }
 
@@ -183,7 +183,7 @@ impl<'a> Flight<'a> {
         self.budget.filter(|_| has_worked).inspect(|budget| budget.earn());
         if has_worked && self.own_plan.is_some() {
             let attempts = self.tries.as_deref().map_or(0, Tries::failed).saturating_add(1);
-            metrics::succeeded(self.name, attempts, self.started);
+            metrics::succeeded(self.name, attempts, false, self.started);
         }
     }
 
@@ -251,14 +251,12 @@ impl<'a> Flight<'a> {
         let situation = Situation { attempts, wait, bar, obstacles };
         let decision = decide::after_sending(&retrier, resend, plan, failure, &situation);
         let decision = decision.and_then(|()| Ok(inside.report.pay_for(failure)?));
-        if decision.is_ok() || self.own_plan.is_some() {
-            metrics::attempt_ended(self.name, failure);
-        }
         let Err(outcome) = decision else {
             let (retry, tries) =
                 (Retry { attempt: attempts, delay: wait }, self.tries.get_or_insert_default());
             tries.stamp(failure, &inside.report);
             tries.wait(self.name, failure, retry, true);
+            self.mark.set(Counts { retries: attempts, ..self.mark.counts() }, None);
             return Some(retry);
         };
         if failure.transient {
@@ -338,7 +336,8 @@ impl<'a> Flight<'a> {
         self.mark.set(self.mark.counts().at_rest(), None);
         tries.finish(failure, report);
         if let (Some(_), Some(outcome)) = (self.own_plan, outcome) {
-            telemetry::call_failed(self.name, attempts, outcome, failure, self.started);
+            events::giving_up(self.name, attempts, outcome, failure);
+            metrics::call_ended(self.name, outcome, attempts, self.started);
         }
     }
 }
@@ -348,6 +347,7 @@ impl Drop for Flight<'_> {
     fn drop(&mut self) {
         if self.mark.counts().in_flight > 0 && self.mark.is_timed_out() {
             self.controls.leave(|_| Some(true));
+            metrics::timed_out(self.name);
             let mut report = Report::default();
             report.add_breakers(self.controls.breakers().map(Breaker::id));
             self.mark.tell_holders(&report);

@@ -16,6 +16,7 @@ use super::transport::{Dispatch, Sent, Transport};
 use crate::call::{Controls, Ending};
 use crate::decide;
 use crate::error::{Classify, Delivery};
+use crate::telemetry::metrics;
 
 /// One request on its way.
 pub(crate) struct Sender<'a, T> {
@@ -149,6 +150,7 @@ impl<'a, T: Transport> Sender<'a, T> {
                 match read {
                     Ok(None) => {
                         flight.mark_ended(before, known.unwrap_or(Delivery::Unrelated), true);
+                        metrics::attempt_ended(flight.name, None);
                         flight.leave(true);
                         return Ok(received);
                     }
@@ -167,6 +169,7 @@ impl<'a, T: Transport> Sender<'a, T> {
             failed.error = failed.error.of_write();
         }
         options.hooks.inspect(|hooks| hooks.judge(&mut failed.error));
+        metrics::attempt_ended(flight.name, Some(&failed.error.classify()));
         let is_own_401 =
             decide::rejects_token(failed.error.status_code(), delivery, was_redirected);
         Err((failed, is_own_401))

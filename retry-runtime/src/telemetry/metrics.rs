@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ptr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
 use tokio::time::Instant;
@@ -43,7 +42,13 @@ impl Stopwatch {
     }
 }
 
-pub(crate) fn attempt_ended(name: Name, failure: &Failure) {
+/// A sending has ended, or an attempt that sent nothing.
+pub(crate) fn attempt_ended(name: Name, failure: Option<&Failure>) {
+    let Some(failure) = failure else {
+        return record_call(name, |recorder, keys| {
+            recorder.register_counter(&keys.good_attempt, &METADATA).increment(1);
+        });
+    };
     let result = match failure.kind {
         _ if failure.is_rate_limited() => "rate_limited",
         Some(ErrorKind::Server) => "server",
@@ -51,6 +56,15 @@ pub(crate) fn attempt_ended(name: Name, failure: &Failure) {
         Some(ErrorKind::Network) => "network",
         _ => "other",
     };
+    count_failure(name, result);
+}
+
+/// A sending was dropped by a call whose time had run out.
+pub(crate) fn timed_out(name: Name) {
+    count_failure(name, "timeout");
+}
+
+fn count_failure(name: Name, result: &'static str) {
     let key = key(ATTEMPTS, name, Some(("result", result)));
     record_call(name, |recorder, _| recorder.register_counter(&key, &METADATA).increment(1));
 }
@@ -60,10 +74,12 @@ pub(crate) fn call_ended(name: Name, outcome: Outcome, attempts: u32, since: Sto
     record_call(name, |recorder, _| record_ending(recorder, &ending, attempts, since));
 }
 
-/// The last attempt and the call have both ended well.
-pub(crate) fn succeeded(name: Name, attempts: u32, since: Stopwatch) {
+/// A call has ended well. Its last attempt counts, unless that has sent requests which did.
+pub(crate) fn succeeded(name: Name, attempts: u32, counts_attempt: bool, since: Stopwatch) {
     record_call(name, |recorder, keys| {
-        recorder.register_counter(&keys.good_attempt, &METADATA).increment(1);
+        if counts_attempt {
+            recorder.register_counter(&keys.good_attempt, &METADATA).increment(1);
+        }
         record_ending(recorder, &keys.good_ending, attempts, since);
     });
 }
@@ -74,9 +90,9 @@ pub(crate) fn limiter_passed(name: Name, since: Stopwatch) {
     });
 }
 
-pub(crate) fn data_age(name: Name, age: Duration) {
+pub(crate) fn data_age(name: Name, seconds: f64) {
     let key = key(DATA_AGE, name, None);
-    record(|recorder| recorder.register_gauge(&key, &METADATA).set(age));
+    record(|recorder| recorder.register_gauge(&key, &METADATA).set(seconds));
 }
 
 pub(crate) fn degraded(name: Name) {
@@ -166,19 +182,19 @@ fn record(f: impl FnOnce(&dyn Recorder)) {
 
 fn describe(recorder: &dyn Recorder) {
     for (metric, text) in [
-        (ATTEMPTS, "Attempts, by how they ended."),
+        (ATTEMPTS, "Sendings, and attempts that sent nothing, by how they ended."),
         (CALLS, "Finished calls, by how they ended."),
         (DEGRADED, "Times that a breaker opened or a watch began to fail."),
     ] {
         recorder.describe_counter(metric.into(), Some(Unit::Count), text.into());
     }
     for (metric, unit, text) in [
-        (CALL_ATTEMPTS, Unit::Count, "Attempts that a call made."),
+        (CALL_ATTEMPTS, Unit::Count, "One, plus the retries of a call's body and of its requests."),
         (CALL_DURATION, Unit::Seconds, "Time from the start of a call to its end, waits included."),
         (LIMITER_WAIT, Unit::Seconds, "Time that an attempt queued for its limiter."),
     ] {
         recorder.describe_histogram(metric.into(), Some(unit), text.into());
     }
-    let text = "Age of a watch's last good value.";
+    let text = "Time since a watch's last good poll, or its start.";
     recorder.describe_gauge(DATA_AGE.into(), Some(Unit::Seconds), text.into());
 }

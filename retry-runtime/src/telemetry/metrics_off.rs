@@ -1,7 +1,5 @@
 //! Stands in for `metrics.rs` without the feature, and compiles to nothing.
 
-use std::time::Duration;
-
 use super::{Name, Outcome};
 use crate::error::Failure;
 
@@ -22,10 +20,13 @@ impl Stopwatch {
 }
 
 #[inline]
-pub(crate) fn attempt_ended(_: Name, _: &Failure) {}
+pub(crate) fn attempt_ended(_: Name, _: Option<&Failure>) {}
 
 #[inline]
-pub(crate) fn succeeded(_: Name, _: u32, _: Stopwatch) {}
+pub(crate) fn timed_out(_: Name) {}
+
+#[inline]
+pub(crate) fn succeeded(_: Name, _: u32, _: bool, _: Stopwatch) {}
 
 #[inline]
 pub(crate) fn call_ended(_: Name, _: Outcome, _: u32, _: Stopwatch) {}
@@ -34,7 +35,7 @@ pub(crate) fn call_ended(_: Name, _: Outcome, _: u32, _: Stopwatch) {}
 pub(crate) fn limiter_passed(_: Name, _: Stopwatch) {}
 
 #[inline]
-pub(crate) fn data_age(_: Name, _: Duration) {}
+pub(crate) fn data_age(_: Name, _: f64) {}
 
 #[inline]
 pub(crate) fn degraded(_: Name) {}

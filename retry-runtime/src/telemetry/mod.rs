@@ -4,7 +4,6 @@ pub(crate) mod events;
 #[cfg_attr(not(feature = "metrics"), path = "metrics_off.rs")]
 pub(crate) mod metrics;
 
-use crate::error::Failure;
 use crate::outcome::Outcome;
 
 /// The name of an operation.
@@ -27,15 +26,4 @@ impl Name {
             }
         }
     }
-}
-
-pub(crate) fn call_failed(
-    name: Name,
-    attempts: u32,
-    outcome: Outcome,
-    failure: &Failure,
-    since: metrics::Stopwatch,
-) {
-    events::giving_up(name, attempts, outcome, failure);
-    metrics::call_ended(name, outcome, attempts, since);
 }
