@@ -1,4 +1,4 @@
-//! 2,000 writes through every fault, judged by the server's own count.
+//! Many writes through every fault, judged by the server's own count.
 
 use std::sync::Arc;
 
@@ -13,7 +13,9 @@ use crate::later::Later;
 use crate::support::ClosedPort;
 use crate::{Result, through_every_client};
 
-const WRITES: usize = 2000;
+fn writes() -> usize {
+    crate::support::soak(250, 2000)
+}
 
 through_every_client!(no_write_is_applied_twice);
 
@@ -47,10 +49,10 @@ async fn storm(mut setup: Setup, must_half_arrive: bool) {
     setup.client = setup.client.with(|adapter| adapter.policy(policy.build().unwrap()));
     let opened: Value = serde_json::from_slice(&setup.write().await.unwrap()).unwrap();
     let (setup, session) = (Arc::new(setup), opened["referenceNumber"].as_str().unwrap());
-    setup.ksef.script("/refusing", vec![Fault::TooManyRequests(0); WRITES]);
+    setup.ksef.script("/refusing", vec![Fault::TooManyRequests(0); writes()]);
     setup
         .ksef
-        .script("/rate-limits", [Some(Fault::Json(503)), None].into_iter().cycle().take(WRITES));
+        .script("/rate-limits", [Some(Fault::Json(503)), None].into_iter().cycle().take(writes()));
 
     let faults = [
         Fault::Json(500),
@@ -65,7 +67,7 @@ async fn storm(mut setup: Setup, must_half_arrive: bool) {
         Fault::redirect(302, &closed.url()),
     ];
     let mut rng = StdRng::seed_from_u64(2027);
-    let writes = (0..WRITES).map(|number| {
+    let sends = (0..writes()).map(|number| {
         let last = faults.choose(&mut rng).cloned().filter(|_| rng.random_bool(0.7));
         let last = last.map(|fault| if rng.random() { fault.after() } else { fault });
         let (hash, refusals) = (format!("invoice-{number:04}"), rng.random_range(0..3));
@@ -91,6 +93,6 @@ async fn storm(mut setup: Setup, must_half_arrive: bool) {
         })
     });
     let applied: Vec<_> =
-        stream::iter(writes).buffer_unordered(128).map(Result::unwrap).collect().await;
-    assert!(applied.iter().sum::<usize>() > WRITES / if must_half_arrive { 2 } else { 4 });
+        stream::iter(sends).buffer_unordered(128).map(Result::unwrap).collect().await;
+    assert!(applied.iter().sum::<usize>() > writes() / if must_half_arrive { 2 } else { 4 });
 }

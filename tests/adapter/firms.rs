@@ -165,10 +165,9 @@ async fn two_hundred_firms_finish_close_to_the_legal_bound() {
     assert!(took <= Windows::least_time(DOWNLOADS, 100).mul_f64(1.02), "{took:?}");
 }
 
-/// `FIRMS` sets the larger size.
 #[tokio::test(start_paused = true)]
 async fn through_faults_outages_and_stalls_ten_times_the_firms_cost_ten_times_the_work() {
-    let most = std::env::var("FIRMS").map_or(50, |it| it.parse().unwrap());
+    let most = crate::support::soak(20, 2000);
     for is_on_disk in [false, true] {
         let mut work = Vec::new();
         for firms in [most / 10, most] {

@@ -1,4 +1,4 @@
-//! Thousands of writes through every fault, judged by the server's own count.
+//! Many writes through every fault, judged by the server's own count.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use crate::Result;
 use crate::support::{ClosedPort, client_for};
 
-const WRITES: usize = 2400;
+fn writes() -> usize {
+    crate::support::soak(300, 2400)
+}
 
 struct Storm {
     ksef: StandIn,
@@ -123,15 +125,15 @@ async fn no_write_is_applied_twice() {
         .json()
         .unwrap();
     let session = opened["referenceNumber"].as_str().unwrap().to_owned();
-    ksef.script("/refusing", vec![Fault::TooManyRequests(0); 10 * WRITES]);
+    ksef.script("/refusing", vec![Fault::TooManyRequests(0); 10 * writes()]);
     ksef.script(
         "/rate-limits",
-        [Some(Fault::Json(503)), None, None].into_iter().cycle().take(WRITES),
+        [Some(Fault::Json(503)), None, None].into_iter().cycle().take(writes()),
     );
     let storm = Arc::new(Storm { ksef, closed: ClosedPort::new(), http, session });
 
     let mut rng = StdRng::seed_from_u64(2027);
-    let pairs = (0..WRITES).step_by(2).map(|number| {
+    let pairs = (0..writes()).step_by(2).map(|number| {
         let (storm, a, b) =
             (storm.clone(), storm.plan(number, &mut rng), storm.plan(number + 1, &mut rng));
         tokio::spawn(async move {
@@ -142,7 +144,7 @@ async fn no_write_is_applied_twice() {
     });
     stream::iter(pairs).buffer_unordered(48).for_each(|judged| async { judged.unwrap() }).await;
 
-    let applied = (0..WRITES)
+    let applied = (0..writes())
         .filter(|number| storm.ksef.times_received(&format!("invoice-{number:04}")) == 1);
-    assert!(applied.count() > WRITES / 2);
+    assert!(applied.count() > writes() / 2);
 }

@@ -9,7 +9,7 @@ use retry_runtime::{Limiter, Quota, RetryPolicy, with_http_retry};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
-use crate::support::{ms, on_paused_clock, secs, seeded};
+use crate::support::{ms, on_paused_clock, secs, seeded, soak};
 
 const WINDOWS: [Duration; 2] = [ms(100), ms(1000)];
 
@@ -132,7 +132,7 @@ async fn play(limits: [u32; 2], actions: Vec<(u64, Action)>) {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(soak(50, 300)))]
 
     #[test]
     fn never_exceeds_a_window_never_stalls_and_keeps_the_order(limits in [1..4_u32, 1..9_u32], actions in actions(0)) {

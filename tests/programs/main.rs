@@ -85,7 +85,7 @@ fn on_the_paused_clock(seed: u64) -> (bool, String) {
 
 #[test]
 fn no_write_is_doubled_or_untold_no_retries_multiply_and_nothing_is_lost_or_hangs() {
-    let programs = std::env::var("PROGRAMS").map_or(1000, |it| it.parse().unwrap());
+    let programs = support::soak(1000, 12_000);
     let (successes, traces): (Vec<_>, String) = (0..programs).map(on_the_paused_clock).unzip();
     if let Ok(file) = std::env::var("TRACES") {
         std::fs::write(file, traces).unwrap();

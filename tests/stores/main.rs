@@ -120,5 +120,8 @@ fn main() -> ExitCode {
 
     let skip_redis = !server::is_installed() && env::var_os("CI").is_none();
     local.extend(shared.into_iter().map(|trial| trial.with_ignored_flag(skip_redis)));
-    libtest_mimic::run(&Arguments::from_args(), local).exit_code()
+    // These tests mostly wait for real windows, so more can run at once than there are cores.
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(8);
+    libtest_mimic::run(&arguments, local).exit_code()
 }

@@ -166,3 +166,8 @@ pub async fn counting_polls<F: Future>(polls: &AtomicU64, future: F) -> F::Outpu
 pub fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
     table.lines().skip(1).map(|line| line.split('\t').collect())
 }
+
+/// The size of a long test: `quick`, or `long` under `SOAK`, which `.ci/run` sets.
+pub fn soak<T>(quick: T, long: T) -> T {
+    if std::env::var_os("SOAK").is_some() { long } else { quick }
+}
