@@ -150,6 +150,18 @@ fn pages_that_are_each_retried_in_place(bencher: Bencher, pages: usize) {
     bencher.bench_local(|| runtime.block_on(read_pages(&adapter, pages)).unwrap());
 }
 
+/// Every level has a request, and all the levels above it count that.
+#[divan::bench(args = [100, 1000], sample_count = 10)]
+fn levels_of_recursion(bencher: Bencher, levels: usize) {
+    #[ksef_retry]
+    async fn descend(adapter: &Adapter, levels: usize) -> calls::Result {
+        get(adapter, || 200).await;
+        if levels == 1 { Ok(0) } else { Box::pin(descend(adapter, levels - 1)).await }
+    }
+    let (runtime, adapter) = (paused_runtime(), Adapter::new(BASE).unwrap());
+    bencher.bench_local(|| runtime.block_on(descend(&adapter, levels)).unwrap());
+}
+
 fn main() {
     PrometheusBuilder::new().install_recorder().unwrap();
     divan::main();

@@ -163,7 +163,11 @@ impl Bench {
             method,
             url: format!("{base}{path}"),
             body: bytes.map(|bytes| (" ".repeat(bytes - 1) + "}").into()),
-            http_012: reqwest_012::Client::builder().no_proxy().redirect(reqwest_012::redirect::Policy::none()).build().unwrap(),
+            http_012: reqwest_012::Client::builder()
+                .no_proxy()
+                .redirect(reqwest_012::redirect::Policy::none())
+                .build()
+                .unwrap(),
             middleware: ClientBuilder::new(http.clone()).with(adapter.clone()).build(),
             with_retry: peers::reqwest_retry(http.clone(), None),
             peer_stack: peers::reqwest_retry(http.clone(), Some(gate.clone())),

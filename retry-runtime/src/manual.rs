@@ -27,6 +27,7 @@ pages! {
     adapter "adapter.md": "`Adapter`: tokens, timeouts, reqwest, middleware, tower, generated clients.",
     errors "errors.md": "`KsefApiError`, decoding, and your own error types.",
     writes "writes.md": "What is never sent twice, and where that guarantee ends.",
+    other_apis "other-apis.md": "Idempotency keys, reads by POST, streams and transactions.",
     pacing "pacing.md": "Limiters and KSeF's limits.",
     disk "disk.md": "Limits that outlive a restart, for the processes of one machine.",
     redis "redis.md": "Limits shared between machines.",

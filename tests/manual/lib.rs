@@ -18,6 +18,7 @@ pages! {
     errors: "docs/errors.md",
     from_ksefnik: "docs/from-ksefnik.md",
     guide: "docs/guide.md",
+    other_apis: "docs/other-apis.md",
     outages: "docs/outages.md",
     pacing: "docs/pacing.md",
     performance: "docs/performance.md",

@@ -43,6 +43,11 @@ impl Call<&'static Plan, NoControls> {
     }
 
     #[inline]
+    pub fn has_succeeded<R: Fallible>(&mut self, result: &R) -> bool {
+        result.error().is_none().then(|| self.succeed()).is_some()
+    }
+
+    #[inline]
     pub fn wait(&mut self) -> Waiting<'_> {
         Waiting(self)
     }

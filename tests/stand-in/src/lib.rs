@@ -191,6 +191,12 @@ impl StandIn {
     pub fn open_sessions(&self) -> usize {
         self.state.lock().ksef.open_sessions()
     }
+
+    /// Opens a session, and gives its reference number.
+    #[must_use]
+    pub fn open_session(&self) -> String {
+        self.state.lock().ksef.open_session()
+    }
 }
 
 impl Drop for StandIn {

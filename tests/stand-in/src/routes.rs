@@ -74,6 +74,12 @@ impl Ksef {
         self.received.iter().filter(|invoice| invoice.hash == hash).count()
     }
 
+    pub(crate) fn open_session(&mut self) -> String {
+        let reference = format!("20261001-SO-{:010X}-0000000000-00", self.sessions.len());
+        self.sessions.insert(reference.clone(), true);
+        reference
+    }
+
     pub(crate) fn open_sessions(&self) -> usize {
         self.sessions.values().filter(|&&is_open| is_open).count()
     }
@@ -170,9 +176,7 @@ async fn rate_limits(State(state): State<Shared>) -> Json<Value> {
 }
 
 async fn open_session(State(state): State<Shared>) -> Response {
-    let sessions = &mut state.lock().ksef.sessions;
-    let reference = format!("20261001-SO-{:010X}-0000000000-00", sessions.len());
-    sessions.insert(reference.clone(), true);
+    let reference = state.lock().ksef.open_session();
     (StatusCode::CREATED, Json(json!({"referenceNumber": reference, "validUntil": DATE})))
         .into_response()
 }
