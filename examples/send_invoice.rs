@@ -32,7 +32,8 @@ struct Reference {
 #[serde(rename_all = "camelCase")]
 struct Invoice {
     reference_number: String,
-    invoice_hash: String,
+    #[serde(rename = "invoiceHash")]
+    hash: String,
     status: KsefStatus,
     ksef_number: Option<String>,
 }
@@ -76,9 +77,8 @@ impl Client {
         let listing =
             self.adapter.send(self.http.get(url)).await.and_then(|it| it.json::<Listing>());
         // An earlier copy that was rejected has the same hash.
-        let is_it = |it: &Invoice| {
-            it.invoice_hash == hash && Operation::Invoice.progress(&it.status).is_ok()
-        };
+        let is_it =
+            |it: &Invoice| it.hash == hash && Operation::Invoice.progress(&it.status).is_ok();
         let arrived = listing.into_iter().flat_map(|listing| listing.invoices).rfind(is_it);
         // If it is not there, it may still be on its way. Keep the error, and look again later.
         arrived.map(|invoice| invoice.reference_number).ok_or(error)

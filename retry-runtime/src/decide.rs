@@ -249,6 +249,7 @@ pub(crate) struct Enclosing<'a> {
 
 /// What limits the ways in which a failed request can be tried again.
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct Resend {
     pub(crate) has_copy: bool,
     /// It is KSeF's token redeem, which works once for each login, and it may have worked.

@@ -41,7 +41,9 @@ const FAILING: [Habit; 4] = [FailsWithIo, FailsWithReqwest, FailsWithHyper, Fail
 
 /// Gives the habit for a request to this URL, if it has one.
 #[derive(Clone)]
-pub struct Later(Arc<dyn Fn(&str) -> Option<Habit> + Send + Sync>);
+pub struct Later(Arc<Choice>);
+
+type Choice = dyn Fn(&str) -> Option<Habit> + Send + Sync;
 
 impl Default for Later {
     fn default() -> Self {
@@ -105,7 +107,10 @@ impl Middleware for Later {
                 request.body().and_then(|it| Some(it.as_bytes()?.to_vec().into()));
         }
         let result = next.run(request, extensions).await;
-        match after(habit).await.map_err(|error| error.downcast::<reqwest::Error>()) {
+        match after(habit)
+            .await
+            .map_err(<dyn std::error::Error + Send + Sync>::downcast::<reqwest::Error>)
+        {
             Ok(()) => result,
             Err(Ok(error)) => Err((*error).into()),
             Err(Err(error)) => Err(anyhow::Error::from_boxed(error).into()),
@@ -117,7 +122,7 @@ async fn before(habit: Option<Habit>, headers: &mut HeaderMap) {
     match habit {
         Some(WaitsBefore) => sleep(ms(1)).await,
         Some(RewritesHeaders) => {
-            headers.values_mut().for_each(|it| *it = it.as_bytes().try_into().unwrap())
+            headers.values_mut().for_each(|it| *it = it.as_bytes().try_into().unwrap());
         }
         _ => {}
     }

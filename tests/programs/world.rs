@@ -140,10 +140,11 @@ impl<'a> World<'a> {
                     .collect::<Result>()?;
             }
             Step::TryJoin(all) => _ = try_join_all(all.iter().map(|it| self.run(it))).await?,
-            Step::Fallback(steps) if self.run(&steps[0]).await.is_err() => {
-                self.run(&steps[1]).await?
+            Step::Fallback(steps) => {
+                if self.run(&steps[0]).await.is_err() {
+                    self.run(&steps[1]).await?;
+                }
             }
-            Step::Fallback(_) => {}
             Step::Abandon(after, inner) => _ = timeout(ms(*after), self.run(inner)).await,
             Step::Disguise(disguise, inner) => {
                 self.run(inner).await.map_err(|error| match (disguise, error) {
@@ -195,7 +196,7 @@ impl<'a> World<'a> {
         Ok(self.server.stirring(sending).await?)
     }
 
-    async fn call<'s>(&self, call: &Call, body: Body<'_, 's>) -> Result {
+    async fn call(&self, call: &Call, body: Body<'_, '_>) -> Result {
         let mut policy = timing().max_attempts(call.max_attempts);
         policy = call.timeout_ms.into_iter().fold(policy, RetryPolicyBuilder::attempt_timeout_ms);
         policy = call.deadline_ms.into_iter().fold(policy, RetryPolicyBuilder::deadline_ms);

@@ -198,7 +198,9 @@ pub async fn our_own_queue_is_no_outage() {
     let of_each_firm = |ksef: &KsefLimiters| -> Vec<_> {
         (0..2000).map(|firm| ksef.context(firm.to_string()).group(Group::InvoiceDownload)).collect()
     };
-    of_each_firm(&theirs).iter().for_each(|limiter| limiter.block_for(secs(600)));
+    for limiter in of_each_firm(&theirs) {
+        limiter.block_for(secs(600));
+    }
     while server.run::<usize>(&["DBSIZE"]).await < 2000 {
         theirs.flush().await;
     }

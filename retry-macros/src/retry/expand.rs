@@ -80,9 +80,10 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
         )
     } else {
         // Without controls, the error type need not be able to hold the library's own.
-        let convert = match output::is_known(&failing) {
-            true => quote!(#private::conversion::<#failing>().if_any()),
-            false => quote!(::core::option::Option::None),
+        let convert = if output::is_known(&failing) {
+            quote!(#private::conversion::<#failing>().if_any())
+        } else {
+            quote!(::core::option::Option::None)
         };
         let attempt = if options.get("idempotent").is_some() {
             quote!(declared_attempt(#convert, #block))

@@ -41,7 +41,9 @@ impl SharedRun {
             let timed = frames.all().filter(|it| it.plan.policy.attempt_timeout().is_some());
             timed.map(Frame::ledger).collect()
         });
-        timed.iter().for_each(|attempt| attempt.follow(&self.ledger));
+        for attempt in &timed {
+            attempt.follow(&self.ledger);
+        }
         Follower {
             run: &self.ledger,
             mark: Mark::new(Counts { running: 1, ..Counts::default() }),

@@ -127,7 +127,7 @@ impl Tries {
         }
         match report.request {
             Some((status, attempts @ 2..)) if status == failure.status => {
-                origin.set_attempts(attempts)
+                origin.set_attempts(attempts);
             }
             // A call that only passes an error on keeps the count of the inner call that made it.
             _ if self.failed == 1 => {}

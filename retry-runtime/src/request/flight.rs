@@ -242,7 +242,7 @@ impl<'a> Flight<'a> {
         match retrier {
             _ if self.target.safety != Safety::Write => {}
             Retrier::Adapter | Retrier::Nobody => {
-                inside.counts.writes += u32::from(failure.from_write)
+                inside.counts.writes += u32::from(failure.from_write);
             }
             // A call retries a write only if it has vouched for it.
             _ => failure.origin.iter().for_each(|origin| origin.lower(Flag::FromWrite)),

@@ -28,7 +28,7 @@ impl Api for String {
 
 fn generated(url: &str, adapter: Adapter) -> Client {
     let http = reqwest_middleware::ClientBuilder::new(reqwest::Client::new());
-    Client::new(url, http.with(adapter).build())
+    Client::new(url, http.with(adapter).build()).unwrap()
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -122,7 +122,9 @@ impl<X: Execute> Transport for Reqwest<X> {
             (self.executor.execute(request), self.request.url(), &mut self.moved_to);
         poll_fn(move |cx| {
             let Poll::Ready(result) = Pin::new(&mut sending).poll(cx) else {
-                lookout.iter_mut().for_each(|it| it.look());
+                if let Some(lookout) = &mut lookout {
+                    lookout.look();
+                }
                 return Poll::Pending;
             };
             let answered_at = result.as_ref().ok().map(Response::url);
@@ -197,12 +199,9 @@ impl Sealed for RequestBuilder {
 }
 
 impl SendKsef for RequestBuilder {
-    fn send_ksef_with_limit(
-        self,
-        max_bytes: usize,
-    ) -> impl Future<Output = Result<KsefResponse, KsefApiError>> + Send + 'static {
-        // Boxed, so that it does not swell the caller's future.
-        async move { pin_in_place(|| send(self, max_bytes, None, None)).await }
+    /// Boxed, so that it does not swell the caller's future.
+    async fn send_ksef_with_limit(self, max_bytes: usize) -> Result<KsefResponse, KsefApiError> {
+        pin_in_place(|| send(self, max_bytes, None, None)).await
     }
 }
 
