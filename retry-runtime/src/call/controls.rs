@@ -112,10 +112,14 @@ impl Controls {
         plan: &Plan,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
-        if let Stage::New = self.stage {
+        let is_new = matches!(self.stage, Stage::New);
+        if is_new {
             self.start(plan.policy.deadline(), false);
         }
-        ready!(self.poll_enter(plan.name, cx))?;
+        // A deadline that was set just now cannot have passed, which saves reading the clock.
+        if !is_new || self.gates.is_some() || frame::deadline().is_some() {
+            ready!(self.poll_enter(plan.name, cx))?;
+        }
         self.stage = Stage::Running(plan.policy.attempt_timeout().map(|_| Instant::now()));
         Poll::Ready(Ok(()))
     }
