@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -100,7 +100,7 @@ async fn stall(folder: &Path) -> ! {
 }
 
 /// Checks that nothing is lost, with no 429 and no stale token. Gives the time, and the number of
-/// polls of the downloads as a measure of the work.
+/// polls of the downloads and refreshes as a measure of the work.
 async fn simulate(firms: u32, is_troubled: bool, folder: Option<&Path>) -> (Duration, u64) {
     let (rng, tokens, windows) = (StdRng::seed_from_u64(2027), HashMap::new(), HashMap::new());
     let ksef = Arc::new(Mutex::new(Ksef {
@@ -133,12 +133,15 @@ async fn simulate(firms: u32, is_troubled: bool, folder: Option<&Path>) -> (Dura
         let login = (
             model.clone(),
             anonymous.clone().policy(RetryPolicy::builder().max_attempts(8).build().unwrap()),
+            polls.clone(),
         );
         let adapter = anonymous.token_source(move || {
-            let (model, anonymous) = login.clone();
+            let (model, anonymous, polls) = login.clone();
             async move {
                 let url = format!("{BASE}/auth/token/refresh?{firm}");
-                let token = model.send(&anonymous, "POST", &url, Bytes::new()).await?;
+                let token =
+                    counting_polls(&polls, model.send(&anonymous, "POST", &url, Bytes::new()))
+                        .await?;
                 Ok(AccessToken::new(String::from_utf8_lossy(&token)).valid_for(TOKEN_LIFE))
             }
         });
@@ -156,7 +159,7 @@ async fn simulate(firms: u32, is_troubled: bool, folder: Option<&Path>) -> (Dura
     }
     let ksef = ksef.lock().unwrap();
     assert_eq!((ksef.over_limit, ksef.stale_tokens), (0, 0));
-    (start.elapsed(), Arc::into_inner(polls).unwrap().into_inner())
+    (start.elapsed(), polls.load(Relaxed))
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,8 +1,8 @@
 //! The limiters of all contexts behind one address.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -62,7 +62,16 @@ impl KsefLimiters {
     ///
     /// If the folder cannot be created, or a file of limits in it cannot be opened.
     pub fn on_disk(folder: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self::with_stores(Some(Arc::new(Disk::open(folder.as_ref())?))))
+        // Firms that each open the folder wait in one line for the address's counter. In lines of
+        // their own, all of them would ask the disk for every slot that comes free.
+        static ANONYMOUS: Mutex<BTreeMap<usize, Weak<Budget>>> = Mutex::new(BTreeMap::new());
+        let disk = Arc::new(Disk::open(folder.as_ref())?);
+        let (mut limiters, mut by_folder) =
+            (Self::with_stores(Some(disk.clone())), lock(&ANONYMOUS));
+        let known = by_folder.entry(disk.id()).or_default();
+        limiters.anonymous = known.upgrade().unwrap_or(limiters.anonymous);
+        *known = Arc::downgrade(&limiters.anonymous);
+        Ok(limiters)
     }
 
     /// Limiters that all processes with the same Redis or Valkey and `namespace` share, and that

@@ -27,7 +27,7 @@ use log::Log;
 
 /// A process that holds the lock this long has been stopped.
 const LONGEST_LOCKOUT: Duration = Duration::from_secs(5);
-/// A caller that is kept out asks again within milliseconds, so a longer gap ends the lockout.
+/// A caller that is kept out asks again sooner than this, so a longer gap ends the lockout.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 /// The one store of each folder that this process has opened. It stays, so that opening the
@@ -66,6 +66,11 @@ impl Disk {
         shared.folder.check_and_sweep()?;
         Ok(Self(shared))
     }
+
+    /// The same for every opening of one folder.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
 }
 
 impl Stores for Disk {
@@ -87,10 +92,13 @@ impl Store for Counter {
                 *lock(&self.shared.lockout) = None;
                 lock(&self.log).take(reply.lease, quota, folder.now())
             }
-            Ok(None) if self.shared.note_lockout() < LONGEST_LOCKOUT => {
-                Duration::from_millis(rand::random_range(1..=4))
-            }
-            Ok(None) => lock(&self.log).report("another process has held the lock for 5 s"),
+            Ok(None) => match self.shared.note_lockout() {
+                // The longer it lasts, the less often each of thousands of counters asks.
+                so_far if so_far < LONGEST_LOCKOUT => {
+                    Duration::from_millis(rand::random_range(1..=4)) + so_far / 8
+                }
+                _ => lock(&self.log).report("another process has held the lock for 5 s"),
+            },
             Err(error) => lock(&self.log).report(&error.to_string()),
         };
         folder.sweep_if_due();
