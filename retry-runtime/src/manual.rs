@@ -22,8 +22,8 @@ macro_rules! pages {
 }
 
 pages! {
-    guide "guide.md": "From an empty project to a paced sync and a safe send; which part to use when.",
-    attribute "attribute.md": "`#[ksef_retry]`: options, waits, deadlines, arguments, and `with_http_retry`.",
+    guide "guide.md": "A paced sync and a safe send in one program; which part to use when.",
+    attribute "attribute.md": "`#[ksef_retry]`: options, waits, the three rules, arguments, and `with_http_retry`.",
     adapter "adapter.md": "`Adapter`: tokens, timeouts, reqwest, middleware, tower, generated clients.",
     errors "errors.md": "`KsefApiError`, decoding, and your own error types.",
     writes "writes.md": "What is never sent twice, and where that guarantee ends.",
