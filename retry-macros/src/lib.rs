@@ -49,7 +49,7 @@ use proc_macro::TokenStream;
 /// | `jitter_ms` | a tenth of the base | most random extra wait |
 /// | `full_jitter` | false | draw the whole wait from 0 to the backoff |
 /// | `deadline_ms` | none | bound on the whole call |
-/// | `attempt_timeout_ms` | none | bound on one attempt or request |
+/// | `attempt_timeout_ms` | none | bound on one sending, or on an attempt that sends nothing |
 /// | `policy = expr` | | a `RetryPolicy`, in place of all the above |
 /// | `idempotent` | by the request | `true`: its writes may be repeated; `false`: the body is a write |
 /// | `start_over` | false | run the body again even after two requests have worked, or an inner call gave up |

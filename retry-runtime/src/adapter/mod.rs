@@ -115,7 +115,8 @@ impl Adapter {
         self.with(|settings| settings.breaker = Some(breaker.borrow().clone()))
     }
 
-    /// The timing of a request that no call encloses. The default is 3 attempts.
+    /// The timing of a request. Inside a call only its timeout and deadline apply, unless the call
+    /// sets its own. The default is 3 attempts.
     pub fn policy(self, policy: RetryPolicy) -> Self {
         self.with(|settings| settings.plan.policy = policy)
     }

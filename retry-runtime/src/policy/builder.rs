@@ -105,7 +105,7 @@ impl RetryPolicyBuilder {
         self
     }
 
-    /// Bounds each attempt. The default is no bound.
+    /// Bounds each sending, and the time that an attempt spends with none. The default is no bound.
     pub const fn attempt_timeout_ms(mut self, ms: u64) -> Self {
         self.attempt_timeout_ms = Some(ms);
         self
