@@ -1,6 +1,7 @@
 //! `adapter.send` inside annotated functions.
 
 use std::cell::Cell;
+use std::future::pending;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -8,10 +9,11 @@ use ksef_stand_in::Fault;
 use retry_runtime::{
     Breaker, BreakerState, Group, Quota, RateLimits, RetryPolicy, ksef_retry, with_http_retry,
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::Result;
 use crate::clients::{Setup, Via};
+use crate::model::{Model, plain_adapter};
 use crate::support::{ms, once, quick, status};
 
 #[ksef_retry(base_delay_ms = 100, attempt_timeout_ms = 200)]
@@ -155,4 +157,22 @@ async fn a_local_error_after_a_good_request_shows_that_the_service_is_up() {
     with_http_retry(save, once()).breaker(&breaker).await.unwrap_err();
     down().breaker(&breaker).await.unwrap_err();
     assert_eq!(breaker.state(), BreakerState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hang_counts_once_when_the_deadline_drops_it_and_not_when_the_caller_does() {
+    let (model, policy) = (Model::new(|_| pending()), RetryPolicy::builder().deadline_ms(5000));
+    for is_on_the_call_too in [false, true] {
+        let breaker = Breaker::new().failure_threshold(2);
+        let adapter = plain_adapter().breaker(&breaker);
+        let on_call = if is_on_the_call_too { breaker.clone() } else { Breaker::new() };
+        let call = || {
+            with_http_retry(|| model.get(&adapter, "/"), policy.build().unwrap()).breaker(&on_call)
+        };
+        for state in [BreakerState::Closed, BreakerState::Open] {
+            timeout(ms(100), call()).await.unwrap_err();
+            call().await.unwrap_err();
+            assert_eq!(breaker.state(), state);
+        }
+    }
 }

@@ -79,11 +79,16 @@ async fn a_retry_keeps_its_key(via: Via) {
     api.0.script("/", [Fault::TooManyRequests(0), Fault::Json(409)]);
     assert_eq!(pay(&api).await.unwrap_err().status_code(), Some(409));
 
+    // Nor is any other refusal retried for having a key, or a 409 without one.
+    api.0.script("/", [Fault::Reset, Fault::Json(400), Fault::Reset, Fault::Json(409)]);
+    assert_eq!(pay(&api).await.unwrap_err().status_code(), Some(400));
+    assert_eq!(api.send("GET", "/", None).await.unwrap_err().status_code(), Some(409));
+
     // The header alone makes nothing safe to repeat.
     let api = Api::start(via, |adapter| adapter).await;
     api.0.script("/", [Fault::TooManyRequests(0), Fault::Json(500)]);
     call(async || pay(&api).await).await.unwrap_err();
-    assert_eq!(sent(&api), vec![http::HeaderValue::from(2); 2]);
+    assert_eq!(sent(&api), vec![http::HeaderValue::from(3); 2]);
 }
 
 async fn a_budget_bounds_retries_whoever_makes_them(via: Via) {

@@ -9,7 +9,7 @@ use retry_runtime::{AccessToken, Adapter, KsefLimiters, Limiter, Quota};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::model::{BASE, Model, answer, plain_adapter};
-use crate::support::{counting_polls, ms, on_paused_clock, secs, status};
+use crate::support::{counting_polls, ms, on_paused_clock, once, secs, status};
 use crate::token::{counting, slowly};
 
 /// Gives how many downloads failed, how often all were polled, and the hours they took. An hour in,
@@ -126,4 +126,19 @@ async fn a_source_that_blocks_its_thread_is_not_run_twice() {
     assert!(timeout(secs(60), model.get(&adapter, "/")).await.is_err());
     gate.wait();
     assert_eq!((first.join().unwrap().is_ok(), fetches()), (true, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_failure_of_the_source_spares_those_who_gave_their_slots_back() {
+    let (model, start) = (Model::scripted([]), Instant::now());
+    let limited = plain_adapter().limit(Limiter::new(Quota::new().per_minute(2)));
+    let adapter = limited.policy(once()).token_source(move || async move {
+        if start.elapsed() > secs(80) {
+            return Ok(AccessToken::new("t"));
+        }
+        sleep(secs(80)).await;
+        Err(status(503))
+    });
+    let results = join_all((0..20).map(|_| model.get(&adapter, "/"))).await;
+    assert_eq!(results.iter().filter(|it| it.is_err()).count(), 2);
 }

@@ -50,6 +50,7 @@ fn what_counts_as_progress() {
         (Counts { running: 1, ..none }, false),
         (Counts { running: 2, ..none }, true),
         (Counts { worked: 1, ..none }, true),
+        (Counts { waiting: 1, ..none }, true),
         (Counts::in_doubt(true), true),
         (Counts::in_doubt(false), false),
     ];
@@ -92,5 +93,46 @@ fn a_429_blocks_one_limiter_for_as_long_as_it_asks() {
     ];
     for (failure, has_blocked, expected) in cases {
         assert_eq!(block(&failure, backoff, has_blocked), expected, "{failure:?}");
+    }
+}
+
+#[test]
+fn what_ends_a_call_and_what_it_says_of_the_service() {
+    use ErrorKind::{Cancelled, DeadlineExceeded, RateLimited};
+    let held_back = |kind| Failure::of(kind, Delivery::HeldBack);
+    let cases = [
+        (held_back(RateLimited), Outcome::NoSlot, None),
+        (held_back(DeadlineExceeded), Outcome::Deadline, None),
+        (held_back(Cancelled), Outcome::Cancelled, None),
+        (Failure { from_write: true, ..held_back(Cancelled) }, Outcome::WriteGuard, None),
+        (Failure::rate_limited(), Outcome::Permanent, Some(false)),
+        (Failure::of(DeadlineExceeded, Delivery::Unknown), Outcome::Deadline, Some(true)),
+    ];
+    for (at, (failure, outcome, is_down)) in cases.into_iter().enumerate() {
+        let found = (outcome_of(&failure), shows_outage(&failure, &Counts::default()));
+        assert_eq!(found, (outcome, is_down), "case {at}");
+    }
+}
+
+#[test]
+fn an_open_breaker_rules_out_only_a_retry_that_it_would_refuse() {
+    let usual =
+        Resend { has_copy: true, is_redeem: false, stays_in_place: false, keeps_its_key: false };
+    let refused = Some(Outcome::CircuitOpen);
+    for (attempts, open_for, expected) in [(1, 2, refused), (1, 1, None), (3, 2, None)] {
+        let breaker_open_for = Some(Duration::from_secs(open_for));
+        let obstacles = Obstacles { breaker_open_for, ..Obstacles::default() };
+        let situation = Situation { attempts, wait: Duration::from_secs(1), bar: None, obstacles };
+        let decision = after_sending(&Retrier::Call(0), usual, &call(3), &status(503), &situation);
+        assert_eq!(decision, Err(expected), "{attempts} {open_for}");
+    }
+}
+
+#[test]
+fn only_a_shared_run_passes_a_requests_failure_on_at_once() {
+    let report = Report { request: Some((Some(503), 1)), ..Report::default() };
+    for (kind, is_heard) in [(Kind::SharedRun, true), (Kind::Call, false)] {
+        let heard = heard_beyond(&Plan::new(kind, "", RetryPolicy::ONCE), report.clone());
+        assert_eq!(heard.request.is_some(), is_heard);
     }
 }
