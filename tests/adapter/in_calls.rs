@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::future::pending;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -13,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Result;
 use crate::clients::{Setup, Via};
-use crate::model::{Model, plain_adapter};
+use crate::model::{Model, answer, plain_adapter};
 use crate::support::{ms, once, quick, status};
 
 #[ksef_retry(base_delay_ms = 100, attempt_timeout_ms = 200)]
@@ -175,4 +176,31 @@ async fn a_hang_counts_once_when_the_deadline_drops_it_and_not_when_the_caller_d
             assert_eq!(breaker.state(), state);
         }
     }
+}
+
+#[tokio::test]
+async fn the_error_of_a_write_stops_a_retry_after_passing_a_call_in_another_task() {
+    let setup = Arc::new(Setup::start(Via::Reqwest013).await);
+    setup.ksef.script("/", vec![Fault::Json(500); 9]);
+    let in_a_task = || {
+        let setup = setup.clone();
+        let call = async move { with_http_retry(|| setup.write(), quick()).await };
+        tokio::spawn(call).map(|joined| joined.unwrap())
+    };
+    with_http_retry(in_a_task, quick()).await.unwrap_err();
+    assert_eq!(setup.seen("/sessions/online"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_sat_in_a_paused_stream_gets_its_time_back() {
+    let model = Model::new(async |_| {
+        tokio::task::yield_now().await;
+        sleep(ms(10_000)).await;
+        answer(200, None)
+    });
+    let adapter = plain_adapter().policy(once());
+    let mut request = Box::pin(model.get(&adapter, "/"));
+    assert!(futures_util::poll!(&mut request).is_pending());
+    sleep(ms(200_000)).await;
+    assert!(request.await.is_ok());
 }

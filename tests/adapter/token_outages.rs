@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use futures_util::future::join_all;
-use retry_runtime::{AccessToken, Adapter, KsefLimiters, Limiter, Quota};
+use retry_runtime::{
+    AccessToken, Adapter, Breaker, BreakerState, KsefLimiters, Limiter, Quota, with_http_retry,
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::model::{BASE, Model, answer, plain_adapter};
@@ -141,4 +143,13 @@ async fn a_slow_failure_of_the_source_spares_those_who_gave_their_slots_back() {
     });
     let results = join_all((0..20).map(|_| model.get(&adapter, "/"))).await;
     assert_eq!(results.iter().filter(|it| it.is_err()).count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_failure_of_the_source_is_no_outage_however_many_wait_for_it() {
+    let (model, breaker) = (Model::scripted([]), Breaker::new());
+    let adapter = plain_adapter().token_source(async || Err(status(503)));
+    let call = |_| with_http_retry(|| model.get(&adapter, "/"), once()).breaker(&breaker);
+    assert!(join_all((0..10).map(call)).await.iter().all(Result::is_err));
+    assert_eq!(breaker.state(), BreakerState::Closed);
 }
