@@ -266,7 +266,7 @@ impl Fetcher {
         let token = ending.unwrap_or_else(|_| {
             let message = "the token source gave nothing for 100 s";
             let error = KsefApiError::new(ErrorKind::Timeout, Delivery::NotSent, message);
-            error.inner().set_report(Report { has_given_up: true, ..Report::default() });
+            error.history().report.has_given_up = true;
             Err(error)
         });
         self.result = Some(token.and_then(|token| Ok((token.header()?, token.lifetime))));
@@ -320,8 +320,8 @@ impl Drop for Fetcher {
 /// The source's error, as the error of a request that had to go without a token.
 fn as_unsent(error: KsefApiError) -> KsefApiError {
     let error = error.unsent();
-    let cause = error.inner();
+    let has_given_up = error.history().report.has_given_up;
     // One failure must not block a limiter or count against a breaker once for each caller.
-    cause.set_report(Report { has_given_up: cause.report().has_given_up, ..Report::of_a_copy() });
+    error.history().report = Report { has_given_up, ..Report::of_a_copy() };
     error
 }

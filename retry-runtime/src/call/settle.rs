@@ -11,7 +11,7 @@ use super::ledger::{Inside, Ledger};
 use super::mark::Mark;
 use super::tries::{Retry, Tries};
 use crate::decide::{self, Counts, Obstacles, Situation};
-use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report, hidden_write};
+use crate::error::{Classify, Delivery, Failure, KsefApiError, Report, hidden_write};
 use crate::fallible::Fallible;
 use crate::outcome::Outcome;
 use crate::plan::Plan;
@@ -120,7 +120,7 @@ impl Settling<'_> {
         }
         inside.counts.writes += u32::from(is_write);
         if !is_write {
-            failure.origin.iter().for_each(|origin| origin.lower(Flag::FromWrite));
+            failure.origin.iter().for_each(|origin| origin.history().from_write = false);
         }
 
         let attempts = self.tries.failed();
@@ -153,7 +153,7 @@ impl Settling<'_> {
 
     fn end_unadmitted(&mut self, refusal: KsefApiError) -> KsefApiError {
         let (error, outcome) = self.tries.error_for(refusal);
-        let (failure, mut report) = (error.classify(), error.inner().report());
+        let (failure, mut report) = (error.classify(), error.history().report.clone());
         if let Some(controls) = &mut self.controls {
             controls.turn_back();
             controls.sign(&failure, &mut report);

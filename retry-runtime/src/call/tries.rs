@@ -9,7 +9,7 @@ use super::frame;
 use super::ledger::{Inside, Ledger};
 use super::mark::{Mark, Wait, admit_write};
 use crate::decide::{self, Counts};
-use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report};
+use crate::error::{Classify, Delivery, Failure, KsefApiError, Report};
 use crate::outcome::Outcome;
 use crate::telemetry::{Name, events};
 
@@ -89,7 +89,7 @@ impl Tries {
         if let Some(origin) = &failure.origin {
             // The ledger's may come from another failure in this attempt.
             inside.report.has_blocked = false;
-            inside.report.add(&origin.report());
+            inside.report.add(&origin.history().report);
         }
         match self.declared_write.take() {
             Some(mut mark) if failure.delivery.had_no_effect() => mark.set(Counts::default(), None),
@@ -122,18 +122,17 @@ impl Tries {
     /// Writes the loop's history and the report into the error.
     pub(crate) fn stamp(&self, failure: &Failure, report: &Report) {
         let Some(origin) = &failure.origin else { return };
-        if self.maybe_processed {
-            origin.raise(Flag::MaybeProcessed);
-        }
+        let mut history = origin.history();
+        history.maybe_processed |= self.maybe_processed;
+        history.report = report.clone().portable();
         match report.request {
-            Some((status, attempts @ 2..)) if status == failure.status => {
-                origin.set_attempts(attempts);
+            Some((status, sendings @ 2..)) if status == failure.status => {
+                history.attempts = sendings
             }
             // A call that only passes an error on keeps the count of the inner call that made it.
             _ if self.failed == 1 => {}
-            _ => origin.set_attempts(self.failed),
+            _ => history.attempts = self.failed,
         }
-        origin.set_report(report.clone().portable());
     }
 
     /// Ends the loop with this failure.

@@ -7,7 +7,7 @@ use std::io;
 
 use crate::call::Mark;
 use crate::decide::Counts;
-use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError, chain};
+use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError, chain};
 use crate::ksef::route;
 use crate::text::Clean;
 
@@ -116,7 +116,7 @@ pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
 /// Converts `error`, whose meaning is `failure`, to a `KsefApiError`.
 pub(crate) fn convert(error: &(dyn Error + 'static), failure: &Failure) -> KsefApiError {
     if let Some(own) = &failure.origin {
-        return KsefApiError::copy_of(own);
+        return own.to_error();
     }
     let kind = failure.kind.unwrap_or(ErrorKind::Client);
     let mut converted = KsefApiError::new(kind, failure.delivery, describe(error));
@@ -135,7 +135,7 @@ pub(super) fn unproved(error: &(dyn Error + 'static), otherwise: ErrorKind) -> K
     let failure = search(error).unwrap_or(Failure::of(otherwise, Delivery::Unknown));
     let mut converted = convert(error, &Failure { from_write: false, ..failure });
     converted.facts_mut().delivery = Delivery::Unknown;
-    converted.inner().raise(Flag::MaybeProcessed);
+    converted.history().maybe_processed = true;
     converted
 }
 

@@ -5,26 +5,22 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{io, iter};
 
-use super::{Delivery, ErrorKind, Report};
+use super::{Delivery, ErrorKind, KsefApiError, Report};
 use crate::sync::lock;
 use crate::text::Masker;
 
-/// Clones are handles on the same error. A call has only `&E`, and writes its count of attempts,
-/// its flags and its report through such a handle.
+/// Clones are handles on the same error. A call has only `&E`, and writes the history through such
+/// a handle.
 #[derive(Clone)]
 pub(crate) struct Cause(Arc<Inner>);
 
 struct Inner {
     facts: Facts,
-    attempts: AtomicU32,
-    flags: AtomicU8,
-    report: Mutex<Report>,
+    history: Mutex<History>,
 }
 
 /// What was known when the error was made.
@@ -53,24 +49,21 @@ pub(crate) struct Verdict {
     pub(crate) rate_limited: bool,
 }
 
-/// State that is kept in the error and not in a ledger, since the error may move to another task.
-#[derive(Clone, Copy)]
-pub(crate) enum Flag {
-    MaybeProcessed = 1,
+/// What calls have added since. It is kept here, since the error may move to another task.
+#[derive(Clone, Default)]
+pub(crate) struct History {
+    pub(crate) attempts: u32,
+    pub(crate) maybe_processed: bool,
     /// The error comes from a write that may have taken effect, and no call has vouched for it.
-    FromWrite = 2,
+    pub(crate) from_write: bool,
+    pub(crate) report: Report,
 }
 
 impl Cause {
     pub(super) fn new(facts: Facts) -> Self {
-        let flags =
-            if facts.delivery == Delivery::Unknown { Flag::MaybeProcessed as u8 } else { 0 };
-        Self(Arc::new(Inner {
-            facts,
-            attempts: 1.into(),
-            flags: flags.into(),
-            report: Mutex::default(),
-        }))
+        let maybe_processed = facts.delivery == Delivery::Unknown;
+        let history = History { attempts: 1, maybe_processed, ..History::default() }.into();
+        Self(Arc::new(Inner { facts, history }))
     }
 
     pub(crate) fn facts(&self) -> &Facts {
@@ -81,48 +74,19 @@ impl Cause {
         &mut Arc::make_mut(&mut self.0).facts
     }
 
-    pub(crate) fn attempts(&self) -> u32 {
-        self.0.attempts.load(Relaxed)
+    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
+        lock(&self.0.history)
     }
 
-    pub(crate) fn set_attempts(&self, attempts: u32) {
-        self.0.attempts.store(attempts, Relaxed);
-    }
-
-    pub(crate) fn report(&self) -> Report {
-        lock(&self.0.report).clone()
-    }
-
-    pub(crate) fn set_report(&self, report: Report) {
-        *lock(&self.0.report) = report;
-    }
-
-    pub(crate) fn has(&self, flag: Flag) -> bool {
-        self.0.flags.load(Relaxed) & flag as u8 != 0
-    }
-
-    pub(crate) fn raise(&self, flag: Flag) {
-        self.0.flags.fetch_or(flag as u8, Relaxed);
-    }
-
-    pub(crate) fn lower(&self, flag: Flag) {
-        self.0.flags.fetch_and(!(flag as u8), Relaxed);
-    }
-
-    /// A copy with a count and flags of its own.
-    pub(super) fn detached(&self) -> Self {
-        Self(Arc::new(Inner::clone(&self.0)))
+    /// The same error, with a history of its own from now on.
+    pub(crate) fn to_error(&self) -> KsefApiError {
+        KsefApiError(Self(Arc::new(Inner::clone(&self.0))))
     }
 }
 
 impl Clone for Inner {
     fn clone(&self) -> Self {
-        Self {
-            facts: self.facts.clone(),
-            attempts: self.attempts.load(Relaxed).into(),
-            flags: self.flags.load(Relaxed).into(),
-            report: lock(&self.report).clone().into(),
-        }
+        Self { facts: self.facts.clone(), history: lock(&self.history).clone().into() }
     }
 }
 

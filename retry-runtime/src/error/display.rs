@@ -3,12 +3,12 @@
 use std::fmt::{self, Debug, Display, Formatter};
 
 use super::KsefApiError;
-use super::cause::{Cause, Flag};
+use super::cause::{Cause, History};
 use crate::text::Clean;
 
 impl Display for KsefApiError {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let masker = &self.inner().facts().unprinted;
+        let masker = &self.0.facts().unprinted;
         match self.status_code() {
             Some(status) => write!(f, "HTTP {status}")?,
             None => f.write_str(self.kind().describe())?,
@@ -29,7 +29,7 @@ impl Display for KsefApiError {
 impl Debug for KsefApiError {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         const DETAILS_SHOWN: usize = 8;
-        let masker = &self.inner().facts().unprinted;
+        let masker = &self.0.facts().unprinted;
         let details: Vec<_> =
             self.details().iter().take(DETAILS_SHOWN).map(|it| masker.text(it)).collect();
         let context_keys = self.context().keys();
@@ -50,10 +50,10 @@ impl Debug for KsefApiError {
 
 impl Display for Cause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let attempts = self.attempts();
+        let History { attempts, maybe_processed, .. } = *self.history();
         let kind = self.facts().kind.describe();
         let plural = if attempts == 1 { "" } else { "s" };
-        let note = if self.has(Flag::MaybeProcessed) { ", maybe processed" } else { "" };
+        let note = if maybe_processed { ", maybe processed" } else { "" };
         write!(f, "{kind} after {attempts} attempt{plural}{note}")
     }
 }

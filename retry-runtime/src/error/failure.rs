@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cause, Delivery, ErrorKind, Flag, KsefApiError};
+use super::{Cause, Delivery, ErrorKind, KsefApiError};
 
 /// An error that can say whether trying again may help.
 ///
@@ -140,7 +140,7 @@ impl Failure {
     /// An error that says as much of this failure as the library knows, if it knows anything.
     pub(crate) fn to_error(&self) -> Option<KsefApiError> {
         if let Some(origin) = &self.origin {
-            return Some(KsefApiError::copy_of(origin));
+            return Some(origin.to_error());
         }
         let mut error = KsefApiError::new(self.kind?, self.delivery, "the last attempt failed");
         let facts = error.facts_mut();
@@ -169,7 +169,7 @@ impl From<&Cause> for Failure {
         let mut failure = Self {
             status: facts.status,
             retry_after: facts.retry_after,
-            from_write: cause.has(Flag::FromWrite),
+            from_write: cause.history().from_write,
             origin: Some(cause.clone()),
             ..Self::of(facts.kind, facts.delivery)
         };
@@ -185,7 +185,7 @@ impl From<&Cause> for Failure {
 
 impl Classify for KsefApiError {
     fn classify(&self) -> Failure {
-        self.inner().into()
+        Failure::from(&self.0)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use super::{Flag, KsefApiError};
+use super::KsefApiError;
 
 enum Search {
     Off,
@@ -24,7 +24,7 @@ pub(crate) fn drop_and_find<R>(result: R) -> Option<KsefApiError> {
 
 impl Drop for KsefApiError {
     fn drop(&mut self) {
-        if self.inner().has(Flag::FromWrite) {
+        if self.history().from_write {
             _ = SEARCH.try_with(|search| {
                 search.set(match search.replace(Search::Off) {
                     Search::On => Search::Found(self.clone()),

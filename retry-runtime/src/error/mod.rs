@@ -13,11 +13,12 @@ mod response;
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Display;
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 use crate::text::Masker;
 
-pub(crate) use cause::{Cause, Facts, Flag, Verdict, chain};
+pub(crate) use cause::{Cause, Facts, History, Verdict, chain};
 pub(crate) use delivery::Delivery;
 pub use failure::{Classify, Failure};
 pub use kind::ErrorKind;
@@ -144,14 +145,14 @@ impl KsefApiError {
     /// How many attempts the call made: 0 if it ended before the first, 1 outside any call.
     #[must_use]
     pub fn attempts(&self) -> u32 {
-        self.0.attempts()
+        self.history().attempts
     }
 
     /// Whether the server may have acted on the call: in some attempt a write was accepted, or a
     /// request ended in a 5xx, a timeout or a lost connection. If so, look before sending again.
     #[must_use]
     pub fn maybe_processed(&self) -> bool {
-        self.0.has(Flag::MaybeProcessed)
+        self.history().maybe_processed
     }
 
     /// The response behind the error, for decoding it yourself. Its body is empty if an error
@@ -183,8 +184,8 @@ impl KsefApiError {
     /// Says that it comes from a write that may have taken effect. That stops a retry even in an
     /// attempt that never polled the write, because it ran in another task.
     pub(crate) fn of_write(self) -> Self {
-        self.0.raise(Flag::FromWrite);
-        self.0.raise(Flag::MaybeProcessed);
+        self.history().from_write = true;
+        self.history().maybe_processed = true;
         self
     }
 
@@ -194,27 +195,23 @@ impl KsefApiError {
         if facts.delivery != Delivery::HeldBack {
             facts.delivery = Delivery::NotSent;
         }
-        self.0.lower(Flag::FromWrite);
-        self.0.lower(Flag::MaybeProcessed);
+        self.history().from_write = false;
+        self.history().maybe_processed = false;
         self
-    }
-
-    pub(crate) fn copy_of(cause: &Cause) -> Self {
-        Self(cause.detached())
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {
         self.0.facts_mut()
     }
 
-    pub(crate) fn inner(&self) -> &Cause {
-        &self.0
+    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
+        self.0.history()
     }
 }
 
 impl Clone for KsefApiError {
     fn clone(&self) -> Self {
-        Self::copy_of(&self.0)
+        self.0.to_error()
     }
 }
 

@@ -3,7 +3,7 @@ use tokio::time::Instant;
 use super::{PollPolicy, check, schedule};
 use crate::call::{Inside, Wait, frame};
 use crate::decide;
-use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, Flag, KsefApiError};
+use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError};
 use crate::outcome::Outcome;
 use crate::progress::Progress;
 use crate::telemetry::events;
@@ -82,12 +82,11 @@ where
 }
 
 fn write_history(failure: &Failure, checks: u32, maybe_processed: bool) {
+    let Some(mut history) = failure.origin.as_ref().map(Cause::history) else { return };
+    history.maybe_processed |= maybe_processed;
     // After a single check, keep the attempt count of the call inside that check.
-    if let Some(origin) = failure.origin.as_ref().filter(|_| checks > 1) {
-        origin.set_attempts(checks);
-    }
-    if let Some(origin) = failure.origin.as_ref().filter(|_| maybe_processed) {
-        origin.raise(Flag::MaybeProcessed);
+    if checks > 1 {
+        history.attempts = checks;
     }
 }
 

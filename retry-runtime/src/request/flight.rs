@@ -16,7 +16,7 @@ use crate::budget::RetryBudget;
 use crate::call::frame::{self, Frame, Frames};
 use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write, inherited_limiters};
 use crate::decide::{self, Counts, Enclosing, Resend, Retrier, Situation};
-use crate::error::{Classify, Delivery, Failure, Flag, KsefApiError, Report, Veto};
+use crate::error::{Classify, Delivery, Failure, KsefApiError, Report, Veto};
 use crate::lazy::Lazy;
 use crate::limiter::Limiter;
 use crate::outcome::Outcome;
@@ -194,9 +194,7 @@ impl<'a> Flight<'a> {
         has_copy: bool,
         has_new_token: bool,
     ) -> Option<Retry> {
-        if self.mark.counts().maybe_processed > 0 {
-            error.inner().raise(Flag::MaybeProcessed);
-        }
+        error.history().maybe_processed |= self.mark.counts().maybe_processed > 0;
         let stays_in_place = self.hands_response_on || self.lender.is_some();
         let resend = Resend {
             has_copy,
@@ -245,7 +243,7 @@ impl<'a> Flight<'a> {
                 inside.counts.writes += u32::from(failure.from_write);
             }
             // A call retries a write only if it has vouched for it.
-            _ => failure.origin.iter().for_each(|origin| origin.lower(Flag::FromWrite)),
+            _ => failure.origin.iter().for_each(|origin| origin.history().from_write = false),
         }
         let bar = decide::bar_to_rerun(&BARRIER, &inside.counts, &inside.report);
         let situation = Situation { attempts, wait, bar, obstacles };
@@ -292,7 +290,7 @@ impl<'a> Flight<'a> {
         self.controls.turn_back();
         let tries = self.tries.get_or_insert_default();
         let (has_failed, (error, outcome)) = (tries.failed() > 0, tries.error_for(refusal));
-        let (failure, mut report) = (error.classify(), error.inner().report());
+        let (failure, mut report) = (error.classify(), error.history().report.clone());
         self.controls.sign(&failure, &mut report);
         self.report(&failure, report, has_failed, Some(outcome), self.lender);
         frame::with(|frames| {
@@ -302,8 +300,7 @@ impl<'a> Flight<'a> {
             let (depth, call) =
                 calls.next().filter(|(_, it)| it.ledger().read().counts.sends == 0)?;
             let last = call.last_error().filter(|_| !has_failed)?;
-            let report = Report { has_given_up: true, ..Report::of_a_copy() };
-            last.inner().set_report(report);
+            last.history().report = Report { has_given_up: true, ..Report::of_a_copy() };
             frame::send_up(Report {
                 has_given_up: true,
                 veto: Some(Veto { outcome, depth }),

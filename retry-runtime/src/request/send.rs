@@ -164,7 +164,7 @@ impl<'a, T: Transport> Sender<'a, T> {
             Err(cutoff) => cutoff.into(),
         };
         Secrets::of(transport, token).remove_from(&mut failed.error);
-        let delivery = known.unwrap_or(failed.error.inner().facts().delivery);
+        let delivery = known.unwrap_or(failed.error.facts_mut().delivery);
         if flight.mark_ended(before, delivery, false) {
             failed.error = failed.error.of_write();
         }
