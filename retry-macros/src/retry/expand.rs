@@ -62,7 +62,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
     let evaluations = values.map(|given| evaluate(given, &failing, private));
 
     let (start, attempt, convert, wait) = if options.need_controls() {
-        let own_plan = options.get("policy").map(|_| quote!(.with_own_plan()));
+        let own = options.get("policy").map(|_| quote!(#private::Plan::clone));
         let cancel = match options.get("cancel") {
             Some(_) => quote!(#cancel.as_mut()),
             None => quote!(::core::future::pending::<()>()),
@@ -73,7 +73,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
         };
         // No separate wait: `attempt` begins with it, so that `cancel` can interrupt it.
         (
-            quote!(#private::controlled(#plan) #own_plan),
+            quote!(#private::Controlled::new(#own(#plan))),
             quote!(attempt(#cancel, #block)),
             quote!(#convert,),
             None,
@@ -91,7 +91,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
             quote!(attempt(#block))
         };
         (
-            quote!(#private::plain(#plan)),
+            quote!(#private::Plain::new(#plan)),
             attempt,
             quote!(#convert,),
             Some(quote!(#call.wait().await;)),

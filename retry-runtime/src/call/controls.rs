@@ -12,15 +12,15 @@ use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::decide::{self, Obstacles};
 use crate::error::{Delivery, ErrorKind, Failure, KsefApiError, Report};
-use crate::lazy::Lazy;
 use crate::limiter::{Limiter, WaitLimit};
 use crate::plan::Plan;
 use crate::telemetry::Name;
 
-#[doc(hidden)]
 #[derive(Default)]
-pub struct Controls {
+pub(crate) struct Controls {
     stage: Stage,
+    /// When a call's attempt began, if it has a timeout.
+    began: Option<Instant>,
     /// Its own deadline, or an enclosing call's if that comes first.
     deadline: Option<Instant>,
     /// A request leaves an enclosing call's deadline to that call, which drops the whole body.
@@ -29,47 +29,18 @@ pub struct Controls {
     gates: Option<Box<Gates>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default, PartialEq)]
 enum Stage {
     #[default]
     New,
     BetweenAttempts,
-    /// With the attempt's start, if it has a timeout.
-    Running(Option<Instant>),
-}
-
-/// Controls, or their absence. Where they are known to be absent, all code for them compiles away.
-#[doc(hidden)]
-pub trait MaybeControls {
-    #[inline]
-    fn get(&mut self) -> Option<&mut Controls> {
-        None
-    }
-}
-
-#[doc(hidden)]
-pub struct NoControls;
-
-impl MaybeControls for NoControls {}
-
-impl MaybeControls for Controls {
-    #[inline]
-    fn get(&mut self) -> Option<&mut Controls> {
-        Some(self)
-    }
-}
-
-impl MaybeControls for Lazy<Controls> {
-    #[inline]
-    fn get(&mut self) -> Option<&mut Controls> {
-        self.as_deref_mut()
-    }
+    Running,
 }
 
 impl Controls {
     /// Controls whose only part is this deadline.
     pub(crate) fn until(deadline: Instant) -> Self {
-        Self { stage: Stage::Running(None), deadline: Some(deadline), ..Self::default() }
+        Self { stage: Stage::Running, deadline: Some(deadline), ..Self::default() }
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -94,7 +65,7 @@ impl Controls {
 
     #[inline]
     pub(crate) fn is_running(&self) -> bool {
-        matches!(self.stage, Stage::Running(_))
+        self.stage == Stage::Running
     }
 
     /// Sets the deadline, which is `allowed` from now unless an enclosing one comes first.
@@ -112,7 +83,7 @@ impl Controls {
         plan: &Plan,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
-        let is_new = matches!(self.stage, Stage::New);
+        let is_new = self.stage == Stage::New;
         if is_new {
             self.start(plan.policy.deadline(), false);
         }
@@ -120,7 +91,8 @@ impl Controls {
         if !is_new || self.gates.is_some() || frame::deadline().is_some() {
             ready!(self.poll_enter(plan.name, cx))?;
         }
-        self.stage = Stage::Running(plan.policy.attempt_timeout().map(|_| Instant::now()));
+        (self.stage, self.began) =
+            (Stage::Running, plan.policy.attempt_timeout().map(|_| Instant::now()));
         Poll::Ready(Ok(()))
     }
 
@@ -136,39 +108,44 @@ impl Controls {
         if let Some(gates) = &mut self.gates
             && gates.poll_enter(name, self.deadline, cx)?.is_pending()
         {
-            return self.poll_cutoff(None, None, cx).map(Err);
+            return self.poll_cutoff(None, cx).map(Err);
         }
-        self.stage = Stage::Running(None);
+        self.stage = Stage::Running;
         Poll::Ready(Ok(()))
     }
 
-    /// Ready once the deadline has come, or the running attempt has been idle for its `timeout`.
-    pub(crate) fn poll_cutoff(
+    /// Ready once the deadline has come, or a call's attempt has been idle for its timeout.
+    pub(super) fn poll_running(
         &mut self,
-        timeout: Option<Duration>,
+        plan: &Plan,
         ledger: Option<&Ledger>,
         cx: &mut Context<'_>,
     ) -> Poll<KsefApiError> {
-        let idle_since = match self.stage {
-            Stage::Running(start @ Some(_)) => start.max(ledger.and_then(Ledger::busy_until)),
-            _ => None,
-        };
-        let deadline = self.deadline.filter(|_| !self.leaves_deadline);
-        let (at, kind) = match (deadline, idle_since.zip(timeout).map(|(since, it)| since + it)) {
-            (_, Some(at)) if deadline.is_none_or(|it| at < it) => (at, ErrorKind::Timeout),
-            (Some(at), _) => (at, ErrorKind::DeadlineExceeded),
-            (None, _) => return Poll::Pending,
-        };
-        ready!(self.alarm.poll_urgent(at, cx));
+        let idle_since = || self.began.max(ledger.and_then(Ledger::busy_until));
+        let due = plan.policy.attempt_timeout().and_then(|timeout| Some(idle_since()? + timeout));
+        let cutoff = ready!(self.poll_cutoff(due, cx));
         ledger.inspect(|ledger| ledger.note_timeout());
-        Poll::Ready(self.interruption(kind))
+        Poll::Ready(cutoff)
+    }
+
+    /// Ready at the deadline, or with a timeout if that is `due` first.
+    pub(crate) fn poll_cutoff(
+        &mut self,
+        due: Option<Instant>,
+        cx: &mut Context<'_>,
+    ) -> Poll<KsefApiError> {
+        let deadline = self.deadline.filter(|_| !self.leaves_deadline);
+        let Some(at) = due.into_iter().chain(deadline).min() else { return Poll::Pending };
+        let kind =
+            if deadline == Some(at) { ErrorKind::DeadlineExceeded } else { ErrorKind::Timeout };
+        self.alarm.poll_urgent(at, cx).map(|()| self.interruption(kind))
     }
 
     /// Ends the attempt, and tells the breakers whether the service `is_down`.
     #[inline]
     pub(crate) fn leave(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
         if let Some(gates) = &mut self.gates {
-            if let Stage::Running(_) = self.stage {
+            if self.stage == Stage::Running {
                 gates.permits.spend();
             }
             gates.return_passes(is_down);
@@ -197,7 +174,7 @@ impl Controls {
         wait: Duration,
         inside: &mut Inside,
     ) -> Obstacles {
-        let Inside { counts, report } = inside;
+        let Inside { counts, report, .. } = inside;
         let block = decide::block(failure, wait, report.has_blocked);
         if let Some((innermost, block)) = self.limiters().next().zip(block) {
             innermost.block_for(block);

@@ -3,101 +3,82 @@
 //! The loop itself is written beside the body, by the macro or in `WithHttpRetry::poll`, so that
 //! the body can borrow as in a plain function.
 
-use std::borrow::Borrow;
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use super::controls::{Controls, MaybeControls};
+use super::controls::Controls;
 use super::frame;
-use super::ledger::{Inside, Ledger};
+use super::ledger::Inside;
 use super::tries::Tries;
 use crate::error::{ErrorKind, KsefApiError};
 use crate::lazy::Lazy;
 use crate::plan::Plan;
 use crate::telemetry::metrics::Stopwatch;
 
-/// `P` is a `Plan` or a reference to one, and `C` is [`MaybeControls`].
-#[doc(hidden)]
-pub struct Call<P, C> {
-    pub(crate) plan: P,
-    pub(crate) controls: C,
-    pub(super) tries: Lazy<Tries>,
-    pub(crate) started: Stopwatch,
+/// The parts of a call, lent by the loop that owns them. Where that has no controls, all code for
+/// them compiles away.
+pub(crate) struct Call<'a> {
+    pub(crate) plan: &'a Plan,
+    pub(crate) controls: Option<&'a mut Controls>,
+    pub(crate) tries: &'a mut Lazy<Tries>,
+    pub(crate) started: &'a mut Stopwatch,
 }
 
 /// What the body returned, or the error with which the library ended the attempt.
-#[doc(hidden)]
-pub type Ending<R> = Result<R, KsefApiError>;
+pub(crate) type Ending<R> = Result<R, KsefApiError>;
 
-impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
-    #[inline]
-    pub(crate) fn new(plan: P, controls: C) -> Self {
-        Self { plan, controls, tries: Lazy::default(), started: Stopwatch::UNSTARTED }
-    }
-
+impl Call<'_> {
     /// Polls one attempt, from the wait before it to its end. `body` is first called once the
     /// attempt is let in.
     #[inline]
     pub(crate) fn poll_attempt<R>(
-        &mut self,
+        mut self,
         cancel: Pin<&mut impl Future>,
         cx: &mut Context<'_>,
         body: impl FnOnce(&mut Context<'_>) -> Poll<R>,
     ) -> Poll<Ending<R>> {
         self.started.start_once();
-        if let Some(controls) = self.controls.get()
-            && cancel.poll(cx).is_ready()
-        {
+        if let Some(controls) = self.controls.as_ref().filter(|_| cancel.poll(cx).is_ready()) {
             return Poll::Ready(Err(controls.interruption(ErrorKind::Cancelled)));
         }
-        ready!(self.poll_wait(cx));
-        if let Some(controls) = self.controls.get().filter(|it| !it.is_running()) {
-            ready!(controls.poll_admission(self.plan.borrow(), cx))?;
+        ready!(Tries::poll_wait(self.tries, cx));
+        if let Some(controls) = self.controls.as_mut().filter(|it| !it.is_running()) {
+            ready!(controls.poll_admission(self.plan, cx))?;
         }
         self.declare_write()?;
-        if let Poll::Ready(result) = self.poll_body(|| body(cx)) {
-            return Poll::Ready(Ok(result));
+        match (
+            frame::enter(self.plan, self.tries, self.controls.as_deref(), || body(cx)),
+            self.controls,
+        ) {
+            (Poll::Pending, Some(controls)) => {
+                let ledger = self.tries.as_deref().and_then(Tries::open_ledger);
+                controls.poll_running(self.plan, ledger, cx).map(Err)
+            }
+            (polled, _) => polled.map(Ok),
         }
-        let Some(controls) = self.controls.get() else { return Poll::Pending };
-        let ledger = self.tries.as_deref().and_then(Tries::open_ledger);
-        controls.poll_cutoff(self.plan.borrow().policy.attempt_timeout(), ledger, cx).map(Err)
-    }
-
-    #[inline]
-    pub(crate) fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx))
     }
 
     /// Under `idempotent = false`, enters this attempt as a write in the enclosing attempts.
     #[inline]
     pub(crate) fn declare_write(&mut self) -> Ending<()> {
-        if self.plan.borrow().idempotent == Some(false) {
+        if self.plan.idempotent == Some(false) {
             self.tries.get_or_insert_default().declare_write()?;
         }
         Ok(())
-    }
-
-    /// Polls the body inside the frame of its attempt.
-    #[inline]
-    pub(crate) fn poll_body<T>(&mut self, poll: impl FnOnce() -> T) -> T {
-        let controls = self.controls.get().map(|controls| &*controls);
-        frame::enter(self.plan.borrow(), &mut self.tries, controls, poll)
     }
 }
 
 /// Makes one attempt, and leaves it to the caller to judge what happened inside.
 pub(crate) async fn run_once<F: Future>(
     plan: &Plan,
-    controls: Controls,
+    mut controls: Controls,
     body: F,
 ) -> (Ending<F::Output>, Inside) {
-    let (mut call, mut body) = (Call::new(plan, controls), pin!(body));
-    let attempt =
-        poll_fn(|cx| call.poll_attempt(pin!(pending::<()>()), cx, |cx| body.as_mut().poll(cx)));
-    let ending = attempt.await;
-    (
-        ending,
-        call.tries.as_deref().and_then(Tries::open_ledger).map(Ledger::read).unwrap_or_default(),
-    )
+    let (mut body, tries, started) = (pin!(body), &mut Lazy::default(), &mut Stopwatch::default());
+    let attempt = poll_fn(|cx| {
+        let call = Call { plan, controls: Some(&mut controls), tries, started };
+        call.poll_attempt(pin!(pending::<()>()), cx, |cx| body.as_mut().poll(cx))
+    });
+    (attempt.await, tries.as_deref().map(Tries::inside).unwrap_or_default())
 }

@@ -19,6 +19,7 @@ pub(crate) struct Ledger(Mutex<Entries>);
 pub(crate) struct Inside {
     pub(crate) counts: Counts,
     pub(crate) report: Report,
+    pub(crate) is_timed_out: bool,
 }
 
 #[derive(Default)]
@@ -28,7 +29,6 @@ struct Entries {
     busy_until: Option<Instant>,
     /// The shared runs that it waits for, whose requests and waits count as its own for a timeout.
     followed: Vec<Arc<Ledger>>,
-    is_timed_out: bool,
     first_host: Option<(Box<str>, Option<u16>)>,
     /// For a shared run or a token fetch: the limiter for which it last had to wait.
     queued_for: Option<Limiter>,
@@ -53,8 +53,8 @@ impl Ledger {
 
     /// Adds a report, and gives the sum of the earlier ones. In an attempt that `keeps_progress`, a
     /// request's failure that reaches the body after progress is final.
-    pub(super) fn note(&self, report: &Report, keeps_progress: bool) -> Report {
-        let Inside { counts, report: sum } = &mut lock(&self.0).inside;
+    pub(crate) fn note(&self, report: &Report, keeps_progress: bool) -> Report {
+        let Inside { counts, report: sum, .. } = &mut lock(&self.0).inside;
         let earlier = sum.clone();
         sum.add(report);
         if report.request.is_some() && keeps_progress && counts.show_progress(0) {
@@ -84,14 +84,10 @@ impl Ledger {
     }
 
     pub(super) fn note_timeout(&self) {
-        let Entries { is_timed_out, inside: Inside { counts, report }, .. } = &mut *lock(&self.0);
+        let Inside { counts, report, is_timed_out } = &mut lock(&self.0).inside;
         *is_timed_out = true;
         // Time that ran out in the library's own queue is no sign of an outage.
         report.is_no_outage |= counts.waiting > 0 && counts.in_flight == 0;
-    }
-
-    pub(super) fn is_timed_out(&self) -> bool {
-        lock(&self.0).is_timed_out
     }
 
     pub(super) fn is_first_host(&self, host: &str, port: Option<u16>) -> bool {

@@ -3,16 +3,14 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use pin_project_lite::pin_project;
 use smallvec::SmallVec;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Sleep};
 
 use super::frame;
 use super::ledger::Ledger;
 use crate::decide::Counts;
-use crate::error::{Delivery, ErrorKind, KsefApiError, Report};
+use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::plan::Kind;
 
 /// When a mark is dropped, what it has done stays in the ledgers, and what it was doing goes.
@@ -78,14 +76,22 @@ impl Mark {
         self.set(Counts { waiting: 1, ..self.counts }, Some(next_poll));
     }
 
-    /// For a request that is dropped, and so is outside any frame.
-    pub(crate) fn tell_holders(&self, report: &Report) {
-        self.holders.iter().for_each(|holder| _ = holder.ledger.note(report, false));
+    /// Polls the wait between two attempts or checks.
+    pub(crate) fn poll_wait(
+        &mut self,
+        mut sleep: Pin<&mut Sleep>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let polled = sleep.as_mut().poll(cx);
+        if polled.is_pending() {
+            self.wait_until(sleep.deadline());
+        }
+        polled
     }
 
-    /// Whether an attempt that holds it has run out of time.
-    pub(crate) fn is_timed_out(&self) -> bool {
-        self.holders.iter().any(|holder| holder.ledger.is_timed_out())
+    /// For a request that is dropped, and so is outside any frame.
+    pub(crate) fn ledgers(&self) -> impl Iterator<Item = &Ledger> {
+        self.holders.iter().map(|holder| &*holder.ledger)
     }
 }
 
@@ -118,32 +124,4 @@ pub(crate) fn admit_write(is_write: bool) -> Result<(), KsefApiError> {
         }
         Ok(())
     })
-}
-
-pin_project! {
-    /// The wait between two attempts or checks.
-    pub(crate) struct Wait {
-        #[pin]
-        sleep: Sleep,
-        mark: Mark,
-    }
-}
-
-impl Wait {
-    pub(crate) fn new(length: Duration) -> Self {
-        Self { sleep: sleep(length), mark: Mark::default() }
-    }
-}
-
-impl Future for Wait {
-    type Output = ();
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut this = self.project();
-        let polled = this.sleep.as_mut().poll(cx);
-        if polled.is_pending() {
-            this.mark.wait_until(this.sleep.deadline());
-        }
-        polled
-    }
 }

@@ -21,12 +21,11 @@ mod settle;
 
 pub(crate) mod frame;
 
-pub use controls::{Controls, NoControls};
-pub(crate) use driver::run_once;
-pub use driver::{Call, Ending};
+pub(crate) use controls::Controls;
+pub(crate) use driver::{Call, Ending, run_once};
 pub use frame::current_attempt;
 pub(crate) use ledger::Inside;
-pub(crate) use mark::{Mark, Wait, admit_write};
+pub(crate) use mark::{Mark, admit_write};
 pub(crate) use shared_run::SharedRun;
 pub(crate) use slots::inherited_limiters;
 pub use tries::Retry;

@@ -1,13 +1,10 @@
 //! The second half of a call's loop: close the attempt's ledger, ask `decide`, and act on that.
 
-use std::borrow::Borrow;
-
 use tokio::time::Instant;
 
-use super::controls::{Controls, MaybeControls};
 use super::driver::{Call, Ending};
 use super::frame;
-use super::ledger::{Inside, Ledger};
+use super::ledger::Inside;
 use super::mark::Mark;
 use super::tries::{Retry, Tries};
 use crate::decide::{self, Counts, Obstacles, Situation};
@@ -18,67 +15,34 @@ use crate::plan::Plan;
 use crate::telemetry::events;
 use crate::telemetry::metrics::{self, Stopwatch};
 
-impl<P: Borrow<Plan>, C: MaybeControls> Call<P, C> {
+impl Call<'_> {
+    /// Ends the call if this is a success.
+    #[inline]
+    pub(crate) fn has_succeeded<R: Fallible>(&mut self, result: &R) -> bool {
+        if result.error().is_some() {
+            return false;
+        }
+        self.controls.iter_mut().for_each(|controls| controls.leave(|_| Some(false)));
+        match self.tries.as_deref() {
+            Some(tries) => succeed_after(tries, self.plan, *self.started),
+            None => metrics::succeeded(self.plan.name, 1, true, *self.started),
+        }
+        true
+    }
+
     /// Gives the call's result, or `None` if another attempt follows. A call with controls must be
     /// able to `convert`.
     #[inline]
-    pub(crate) fn settle_attempt<R: Fallible>(
-        &mut self,
-        ending: Ending<R>,
-        convert: Option<impl FnMut(KsefApiError) -> R::Error>,
-        classify: impl FnOnce(&R::Error) -> Failure,
-        on_retry: impl FnOnce(&R::Error, &Retry),
-    ) -> Option<R> {
-        if matches!(&ending, Ok(result) if result.error().is_none()) {
-            self.succeed();
-            return ending.ok();
-        }
-        let (plan, controls) = (self.plan.borrow(), self.controls.get());
-        let tries = self.tries.get_or_insert_default();
-        Settling { plan, tries, started: self.started, controls }
-            .settle(ending, convert, classify, on_retry)
-    }
-
-    #[inline]
-    pub(crate) fn succeed(&mut self) {
-        if let Some(controls) = self.controls.get() {
-            controls.leave(|_| Some(false));
-        }
-        match self.tries.as_deref() {
-            Some(tries) => succeed_after(tries, self.plan.borrow(), self.started),
-            None => metrics::succeeded(self.plan.borrow().name, 1, true, self.started),
-        }
-    }
-}
-
-/// Kept apart, so that a call in which nothing has happened stays small.
-#[cold]
-fn succeed_after(tries: &Tries, plan: &Plan, started: Stopwatch) {
-    let Inside { counts, report } = tries.open_ledger().map(Ledger::read).unwrap_or_default();
-    if plan.starts_over {
-        frame::send_up(decide::heard_at_the_end(&report));
-    }
-    let attempts = tries.failed_or_retried().saturating_add(counts.retries + 1);
-    metrics::succeeded(plan.name, attempts, counts.sends == 0, started);
-}
-
-/// A call after a failed attempt. It is not generic, so most of this code is compiled once.
-struct Settling<'a> {
-    plan: &'a Plan,
-    tries: &'a mut Tries,
-    started: Stopwatch,
-    controls: Option<&'a mut Controls>,
-}
-
-impl Settling<'_> {
-    #[cold]
-    fn settle<R: Fallible>(
+    pub(crate) fn settle<R: Fallible>(
         mut self,
         ending: Ending<R>,
         mut convert: Option<impl FnMut(KsefApiError) -> R::Error>,
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> Option<R> {
+        if ending.as_ref().is_ok_and(|result| self.has_succeeded(result)) {
+            return ending.ok();
+        }
         let may_hide_a_write = convert.is_some() && self.plan.idempotent != Some(true);
         let mut convert = |error| convert.as_mut().map(|convert| R::from_error(convert(error)));
         let mut failure = match ending {
@@ -104,12 +68,12 @@ impl Settling<'_> {
             return convert(write);
         }
         let may_be_refused = self.controls.is_some() || report.request.is_some();
-        self.tries.wait(self.plan.name, &failure, retry, may_be_refused);
+        self.tries.get_or_insert_default().wait(self.plan.name, &failure, retry, may_be_refused);
         None
     }
 
     fn retry_or_end(&mut self, failure: &mut Failure) -> Option<(Retry, Report)> {
-        let (plan, mut inside) = (self.plan, self.tries.close(failure));
+        let (plan, mut inside) = (self.plan, self.tries().close(failure));
         // A 401 is reported only if the body can send its stream anew, with the renewed token.
         failure.transient |=
             failure.status == Some(401) && matches!(inside.report.request, Some((Some(401), _)));
@@ -123,7 +87,7 @@ impl Settling<'_> {
             failure.origin.iter().for_each(|origin| origin.history().from_write = false);
         }
 
-        let attempts = self.tries.failed();
+        let attempts = self.tries().failed();
         let is_paced = self.controls.as_ref().is_some_and(|it| it.limiters().next().is_some());
         let wait = decide::wait(&plan.policy, is_paced, attempts, failure, rand::random());
         let obstacles = match &mut self.controls {
@@ -141,7 +105,7 @@ impl Settling<'_> {
             decide::after_attempt(plan, failure, &Situation { attempts, wait, bar, obstacles });
         match decision.and_then(|()| inside.report.pay_for(failure)) {
             Ok(()) => {
-                self.tries.stamp(failure, &inside.report);
+                self.tries().stamp(failure, &inside.report);
                 Some((Retry { attempt: attempts, delay: wait }, inside.report))
             }
             Err(outcome) => {
@@ -152,7 +116,7 @@ impl Settling<'_> {
     }
 
     fn end_unadmitted(&mut self, refusal: KsefApiError) -> KsefApiError {
-        let (error, outcome) = self.tries.error_for(refusal);
+        let (error, outcome) = self.tries().error_for(refusal);
         let (failure, mut report) = (error.classify(), error.history().report.clone());
         if let Some(controls) = &mut self.controls {
             controls.turn_back();
@@ -162,12 +126,32 @@ impl Settling<'_> {
         error
     }
 
-    fn end(&self, failure: &Failure, report: Report, outcome: Outcome) {
-        let (mut report, attempts) = (report.one_further_out(), self.tries.failed());
+    fn end(&mut self, failure: &Failure, report: Report, outcome: Outcome) {
+        let (mut report, attempts) = (report.one_further_out(), self.tries().failed());
         report.has_given_up |=
             decide::is_worth_a_retry(self.plan, failure) && decide::gives_up(attempts, outcome);
-        self.tries.finish(failure, report);
+        self.tries().finish(failure, report);
         events::giving_up(self.plan.name, attempts, outcome, failure);
-        metrics::call_ended(self.plan.name, outcome, self.tries.failed_or_retried(), self.started);
+        metrics::call_ended(
+            self.plan.name,
+            outcome,
+            self.tries().failed_or_retried(),
+            *self.started,
+        );
     }
+
+    fn tries(&mut self) -> &mut Tries {
+        self.tries.get_or_insert_default()
+    }
+}
+
+/// Kept apart, so that a call in which nothing has happened stays small.
+#[cold]
+fn succeed_after(tries: &Tries, plan: &Plan, started: Stopwatch) {
+    let Inside { counts, report, .. } = tries.inside();
+    if plan.starts_over {
+        frame::send_up(decide::heard_at_the_end(&report));
+    }
+    let attempts = tries.failed_or_retried().saturating_add(counts.retries + 1);
+    metrics::succeeded(plan.name, attempts, counts.sends == 0, started);
 }

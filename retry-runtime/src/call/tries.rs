@@ -1,13 +1,16 @@
 //! The state of one retry loop, a call's or a request's. A plain success never makes it.
 
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::time::{Sleep, sleep};
+
 use super::frame;
 use super::ledger::{Inside, Ledger};
-use super::mark::{Mark, Wait, admit_write};
+use super::mark::{Mark, admit_write};
 use crate::decide::{self, Counts};
 use crate::error::{Classify, Delivery, Failure, KsefApiError, Report};
 use crate::outcome::Outcome;
@@ -27,15 +30,15 @@ pub struct Retry {
 pub(crate) struct Tries {
     /// The running attempt's, made when a request or an inner call first needs it.
     ledger: Option<Arc<Ledger>>,
-    /// Under `idempotent = false`, the running attempt is a write to the calls around it.
-    declared_write: Option<Box<Mark>>,
+    /// What the loop is to the calls around it: a wait, or under `idempotent = false` a write.
+    mark: Mark,
     failed: u32,
     /// In the attempts that have failed.
     retries_in_place: u32,
     maybe_processed: bool,
     /// What the loop ends with if its next attempt is ruled out.
     last_error: Option<KsefApiError>,
-    wait: Option<Pin<Box<Wait>>>,
+    wait: Option<Pin<Box<Sleep>>>,
 }
 
 impl Tries {
@@ -51,8 +54,11 @@ impl Tries {
         self.ledger.as_deref()
     }
 
+    pub(super) fn inside(&self) -> Inside {
+        self.open_ledger().map(Ledger::read).unwrap_or_default()
+    }
+
     /// How many attempts have failed.
-    #[inline]
     pub(crate) fn failed(&self) -> u32 {
         self.failed
     }
@@ -66,20 +72,24 @@ impl Tries {
         self.last_error.clone()
     }
 
-    #[cold]
-    pub(crate) fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(wait) = &mut self.wait {
-            ready!(wait.as_mut().poll(cx));
-            self.wait = None;
+    /// Ready once the wait before the next attempt is over, if there is one.
+    #[inline]
+    pub(crate) fn poll_wait(tries: &mut Option<Box<Self>>, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(tries) = tries
+            && let Some(wait) = &mut tries.wait
+        {
+            ready!(tries.mark.poll_wait(wait.as_mut(), cx));
+            (tries.wait, tries.mark) = (None, Mark::default());
         }
         Poll::Ready(())
     }
 
     #[cold]
     pub(super) fn declare_write(&mut self) -> Result<(), KsefApiError> {
-        let admitted = if self.declared_write.is_none() { admit_write(true) } else { Ok(()) };
-        self.declared_write.get_or_insert_with(|| Mark::new(Counts::in_doubt(true)).into()).join();
-        admitted
+        let is_new = self.mark.counts().writes == 0;
+        self.mark.set(Counts::in_doubt(true), None);
+        self.mark.join();
+        if is_new { admit_write(true) } else { Ok(()) }
     }
 
     /// Counts a failed attempt, and gives what happened in it. This is where the report that the
@@ -91,11 +101,10 @@ impl Tries {
             inside.report.has_blocked = false;
             inside.report.add(&origin.history().report);
         }
-        match self.declared_write.take() {
-            Some(mut mark) if failure.delivery.had_no_effect() => mark.set(Counts::default(), None),
-            Some(_) => inside.counts.replace(Counts::default(), Counts::in_doubt(true)),
-            None => {}
+        if failure.delivery.had_no_effect() {
+            self.mark.set(Counts::default(), None);
         }
+        inside.counts.replace(Counts::default(), mem::take(&mut self.mark).counts().at_rest());
         self.failed = self.failed.saturating_add(1);
         self.retries_in_place = self.retries_in_place.saturating_add(inside.counts.retries);
         self.maybe_processed |= inside.counts.maybe_processed > 0
@@ -108,7 +117,7 @@ impl Tries {
     pub(crate) fn wait(&mut self, name: Name, failure: &Failure, retry: Retry, keeps_error: bool) {
         events::retrying(name, retry.attempt, retry.delay, failure);
         self.last_error = keeps_error.then(|| failure.to_error()).flatten();
-        self.wait = Some(Box::pin(Wait::new(retry.delay)));
+        self.wait = Some(Box::pin(sleep(retry.delay)));
     }
 
     /// The error and outcome of a loop whose next attempt was not let in. It is the last real error
@@ -127,7 +136,7 @@ impl Tries {
         history.report = report.clone().portable();
         match report.request {
             Some((status, sendings @ 2..)) if status == failure.status => {
-                history.attempts = sendings
+                history.attempts = sendings;
             }
             // A call that only passes an error on keeps the count of the inner call that made it.
             _ if self.failed == 1 => {}

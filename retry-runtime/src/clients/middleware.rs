@@ -13,7 +13,7 @@ use super::pin_in_place;
 use super::v013::binding::{Execute, Reqwest};
 use crate::adapter::Adapter;
 use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError};
-use crate::request::{Behind, ReadMode, Received, Sender, Transport};
+use crate::request::{ReadMode, Received, Sender, Transport};
 
 /// Retries in place, and runs later middleware for each attempt. The last response comes back
 /// whatever its status. An error of the library's own is a `KsefApiError` in `Error::Middleware`.
@@ -39,8 +39,8 @@ impl Middleware for Adapter {
             let received = match sender.send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
-                    Some(Behind::Response(received)) => received,
-                    Some(Behind::Error(error)) => return Err(with_doubt(error, failed.error)),
+                    Some(Ok(received)) => received,
+                    Some(Err(error)) => return Err(with_doubt(error, failed.error)),
                     None => return Err(Error::middleware(failed.error)),
                 },
             };

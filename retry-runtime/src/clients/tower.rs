@@ -19,9 +19,7 @@ use super::foreign::{connect_failure, convert, is_hyper_connect, unproved};
 use super::pin_in_place;
 use crate::adapter::Adapter;
 use crate::error::{Delivery, ErrorKind, KsefApiError, chain};
-use crate::request::{
-    self, Address, Behind, Dispatch, Head, ReadAhead, ReadMode, Sender, Sent, Transport,
-};
+use crate::request::{self, Address, Dispatch, Head, ReadAhead, ReadMode, Sender, Sent, Transport};
 use crate::sync::{get_mut, lock};
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -70,7 +68,7 @@ where
             let received = match Sender::new(transport, prepared).send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
-                    Some(Behind::Response(received)) => received,
+                    Some(Ok(received)) => received,
                     _ => return Err(failed.error),
                 },
             };

@@ -11,13 +11,14 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use crate::breaker::Breaker;
-use crate::call::{Call, Controls, Retry};
+use crate::call::{Call, Controls, Retry, Tries};
 use crate::error::{Failure, KsefApiError};
 use crate::lazy::Lazy;
 use crate::limiter::Limiter;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
+use crate::telemetry::metrics::Stopwatch;
 use hooks::{
     Classifier, Classifying, Converter, Converting, Observer, Observing, Operation, Unset,
 };
@@ -45,7 +46,7 @@ where
     F: FnMut() -> Fut,
     Fut: Future<Output = Result<T, E>>,
 {
-    let mut controls = Lazy::default();
+    let (plan, mut controls) = (Plan::new(Kind::Call, "with_http_retry", policy), Lazy::default());
     if policy.is_timed() {
         *controls = Some(Box::default());
     }
@@ -56,7 +57,7 @@ where
         on_retry: Unset,
         into_error: Unset,
         operation: Operation(operation, |operation| operation()),
-        call: Call::new(Plan::new(Kind::Call, "with_http_retry", policy), controls),
+        parts: Parts { plan, controls, tries: Lazy::default(), started: Stopwatch::default() },
     }
 }
 
@@ -64,7 +65,7 @@ pin_project! {
     /// The future of [`with_http_retry`]. Set its options before you await it.
     #[must_use = "futures do nothing unless awaited"]
     pub struct WithHttpRetry<F, Fut, K = Unset, H = Unset, C = Pending<()>, I = Unset> {
-        // Declared first, so that the attempt is dropped before `call` releases its slot.
+        // Declared first, so that the attempt is dropped before `parts` releases its slot.
         #[pin]
         attempt: Option<Fut>,
         #[pin]
@@ -73,7 +74,22 @@ pin_project! {
         on_retry: H,
         into_error: I,
         operation: Operation<F, Fut>,
-        call: Call<Plan, Lazy<Controls>>,
+        parts: Parts,
+    }
+}
+
+struct Parts {
+    plan: Plan,
+    controls: Lazy<Controls>,
+    tries: Lazy<Tries>,
+    started: Stopwatch,
+}
+
+impl Parts {
+    #[inline]
+    fn call(&mut self) -> Call<'_> {
+        let Self { plan, controls, tries, started } = self;
+        Call { plan, controls: controls.as_deref_mut(), tries, started }
     }
 }
 
@@ -85,7 +101,7 @@ macro_rules! replace {
             $($kept: $this.$kept,)*
             attempt: $this.attempt,
             operation: $this.operation,
-            call: $this.call,
+            parts: $this.parts,
         }
     };
 }
@@ -109,19 +125,19 @@ where
     /// `true` vouches that the operation's writes are safe to repeat. `false` says that it is a
     /// write, made by a client that the library cannot see.
     pub fn idempotent(mut self, idempotent: bool) -> Self {
-        self.call.plan.idempotent = Some(idempotent);
+        self.parts.plan.idempotent = Some(idempotent);
         self
     }
 
     /// Retries these detail codes although they come with a 4xx.
     pub fn retry_codes(mut self, codes: impl AsRef<[u32]>) -> Self {
-        self.call.plan.retry_codes = codes.as_ref().to_vec().into();
+        self.parts.plan.retry_codes = codes.as_ref().to_vec().into();
         self
     }
 
     /// The name in events and metrics. The default is `with_http_retry`.
     pub fn name(mut self, name: &'static str) -> Self {
-        self.call.plan.name = Name::Given(name);
+        self.parts.plan.name = Name::Given(name);
         self
     }
 
@@ -162,7 +178,7 @@ where
     }
 
     fn controls(&mut self) -> &mut Controls {
-        self.call.controls.get_or_insert_default()
+        self.parts.controls.get_or_insert_default()
     }
 }
 
@@ -181,14 +197,14 @@ where
         let mut this = self.project();
         loop {
             let (attempt, Operation(operation, start)) = (&mut this.attempt, &mut *this.operation);
-            let ending = ready!(this.call.poll_attempt(this.cancel.as_mut(), cx, |cx| {
+            let ending = ready!(this.parts.call().poll_attempt(this.cancel.as_mut(), cx, |cx| {
                 if attempt.is_none() {
                     attempt.set(Some(start(operation)));
                 }
                 attempt.as_mut().as_pin_mut().map_or(Poll::Pending, |running| running.poll(cx))
             }));
             attempt.set(None);
-            let result = this.call.settle_attempt(
+            let result = this.parts.call().settle(
                 ending,
                 Some(|error| this.into_error.convert(error)),
                 |error| this.classify.classify(error),
@@ -204,7 +220,7 @@ where
 impl<F, Fut, K, H, C, I> fmt::Debug for WithHttpRetry<F, Fut, K, H, C, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WithHttpRetry")
-            .field("policy", &self.call.plan.policy)
+            .field("policy", &self.parts.plan.policy)
             .finish_non_exhaustive()
     }
 }

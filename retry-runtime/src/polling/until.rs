@@ -1,7 +1,10 @@
-use tokio::time::Instant;
+use std::future::poll_fn;
+use std::pin::pin;
+
+use tokio::time::{Instant, sleep};
 
 use super::{PollPolicy, check, schedule};
-use crate::call::{Inside, Wait, frame};
+use crate::call::{Inside, Mark, frame};
 use crate::decide;
 use crate::error::{Cause, Classify, Delivery, ErrorKind, Failure, KsefApiError};
 use crate::outcome::Outcome;
@@ -41,7 +44,7 @@ where
     let last_failure = loop {
         checks = checks.saturating_add(1);
         let failure = {
-            let (ending, Inside { counts, report }) = check::run(deadline, check()).await;
+            let (ending, Inside { counts, report, .. }) = check::run(deadline, check()).await;
             maybe_processed |= counts.maybe_processed > 0;
             match ending {
                 Err(_) => break Some(Failure::of(ErrorKind::Timeout, Delivery::Unknown)),
@@ -72,7 +75,8 @@ where
         if let Some(failure) = failure {
             events::retrying(name, checks, wait, &failure);
         }
-        Wait::new(wait).await;
+        let (mut wait, mut mark) = (pin!(sleep(wait)), Mark::default());
+        poll_fn(|cx| mark.poll_wait(wait.as_mut(), cx)).await;
     };
     let error = still_pending(last_failure.as_ref());
     let failure = error.classify();

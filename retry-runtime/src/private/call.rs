@@ -1,35 +1,36 @@
 //! The driver, as the attribute's loop uses it.
 
 use std::borrow::Borrow;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use crate::call::{Call, Controls, Ending, NoControls};
+use crate::call::{Call, Controls, Ending, Tries, frame};
 use crate::fallible::Fallible;
+use crate::lazy::Lazy;
 use crate::plan::Plan;
+use crate::telemetry::metrics::Stopwatch;
 use crate::{Breaker, Classify, Failure, KsefApiError, Limiter, Retry, RetryPolicy};
 
-/// A call that the library never has to hold back or cut off.
-#[inline]
-pub fn plain(plan: &'static Plan) -> Call<&'static Plan, NoControls> {
-    let mut call = Call::new(plan, NoControls);
-    call.started.start_once();
-    call
+/// A call that the library never has to hold back or cut off. Nothing can interrupt its waits, so
+/// the loop awaits waits and attempts separately. An attempt is then as cheap to poll as its body.
+pub struct Plain {
+    plan: &'static Plan,
+    tries: Lazy<Tries>,
+    started: Stopwatch,
 }
 
-#[inline]
-pub fn controlled(plan: &'static Plan) -> Call<&'static Plan, Controls> {
-    Call::new(plan, Controls::default())
-}
+impl Plain {
+    #[inline]
+    pub fn new(plan: &'static Plan) -> Self {
+        Self { plan, tries: Lazy::default(), started: Stopwatch::start() }
+    }
 
-/// Without controls nothing can interrupt a wait, so the loop awaits waits and attempts separately.
-/// An attempt is then as cheap to poll as its body.
-impl Call<&'static Plan, NoControls> {
     #[inline]
     pub fn attempt<F>(&mut self, body: F) -> PlainAttempt<'_, F> {
-        PlainAttempt { call: self, body }
+        PlainAttempt { plain: self, body }
     }
 
     /// For a function that has the `idempotent` option.
@@ -44,12 +45,12 @@ impl Call<&'static Plan, NoControls> {
 
     #[inline]
     pub fn has_succeeded<R: Fallible>(&mut self, result: &R) -> bool {
-        result.error().is_none().then(|| self.succeed()).is_some()
+        self.call().has_succeeded(result)
     }
 
     #[inline]
-    pub fn wait(&mut self) -> Waiting<'_> {
-        Waiting(self)
+    pub fn wait(&mut self) -> impl Future<Output = ()> {
+        poll_fn(|cx| Tries::poll_wait(&mut self.tries, cx))
     }
 
     #[inline]
@@ -60,7 +61,7 @@ impl Call<&'static Plan, NoControls> {
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> Option<R> {
-        self.settle_attempt(Ok(result), convert, classify, on_retry)
+        self.call().settle(Ok(result), convert, classify, on_retry)
     }
 
     /// The usual case, which compiles faster with no functions to pass.
@@ -68,18 +69,31 @@ impl Call<&'static Plan, NoControls> {
     pub fn settle_without_hooks<R: Fallible<Error: Classify>>(&mut self, result: R) -> Option<R> {
         self.settle(result, None, Classify::classify, super::ignore)
     }
+
+    #[inline]
+    fn call(&mut self) -> Call<'_> {
+        Call { plan: self.plan, controls: None, tries: &mut self.tries, started: &mut self.started }
+    }
 }
 
-impl<P: Borrow<Plan>> Call<P, Controls> {
-    /// For a call whose policy is set at run time.
+/// `P` is a reference to a `Plan`, or a `Plan` if the policy is set at run time.
+pub struct Controlled<P> {
+    plan: P,
+    controls: Controls,
+    tries: Lazy<Tries>,
+    started: Stopwatch,
+}
+
+impl<P: Borrow<Plan>> Controlled<P> {
     #[inline]
-    pub fn with_own_plan(self) -> Call<Plan, Controls> {
-        Call::new(self.plan.borrow().clone(), self.controls)
+    pub fn new(plan: P) -> Self {
+        let (controls, tries, started) = Default::default();
+        Self { plan, controls, tries, started }
     }
 
     #[inline]
     pub fn attempt<X, F>(&mut self, cancel: X, body: F) -> Attempt<'_, P, X, F> {
-        Attempt { call: self, cancel, body }
+        Attempt { controlled: self, cancel, body }
     }
 
     #[inline]
@@ -100,11 +114,17 @@ impl<P: Borrow<Plan>> Call<P, Controls> {
         classify: impl FnOnce(&R::Error) -> Failure,
         on_retry: impl FnOnce(&R::Error, &Retry),
     ) -> Option<R> {
-        self.settle_attempt(ending, Some(convert), classify, on_retry)
+        self.call().settle(ending, Some(convert), classify, on_retry)
+    }
+
+    #[inline]
+    fn call(&mut self) -> Call<'_> {
+        let Self { plan, controls, tries, started } = self;
+        Call { plan: P::borrow(plan), controls: Some(controls), tries, started }
     }
 }
 
-impl Call<Plan, Controls> {
+impl Controlled<Plan> {
     #[inline]
     pub fn policy(&mut self, policy: &RetryPolicy) {
         self.plan.policy = *policy;
@@ -113,7 +133,7 @@ impl Call<Plan, Controls> {
 
 pin_project! {
     pub struct PlainAttempt<'a, F> {
-        call: &'a mut Call<&'static Plan, NoControls>,
+        plain: &'a mut Plain,
         #[pin]
         body: F,
     }
@@ -127,11 +147,9 @@ pin_project! {
     }
 }
 
-pub struct Waiting<'a>(&'a mut Call<&'static Plan, NoControls>);
-
 pin_project! {
     pub struct Attempt<'a, P, X, F> {
-        call: &'a mut Call<P, Controls>,
+        controlled: &'a mut Controlled<P>,
         #[pin]
         cancel: X,
         #[pin]
@@ -145,7 +163,7 @@ impl<F: Future> Future for PlainAttempt<'_, F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.call.poll_body(|| this.body.poll(cx))
+        frame::enter(this.plain.plan, &mut this.plain.tries, None, || this.body.poll(cx))
     }
 }
 
@@ -155,19 +173,10 @@ impl<F: Future<Output: Fallible<Error = E>>, E> Future for DeclaredAttempt<'_, F
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
-        match (this.attempt.as_mut().project().call.declare_write(), this.convert) {
+        match (this.attempt.as_mut().project().plain.call().declare_write(), this.convert) {
             (Err(refusal), Some(convert)) => Poll::Ready(Fallible::from_error(convert(refusal))),
             _ => this.attempt.poll(cx),
         }
-    }
-}
-
-impl Future for Waiting<'_> {
-    type Output = ();
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.poll_wait(cx)
     }
 }
 
@@ -177,6 +186,6 @@ impl<P: Borrow<Plan>, X: Future, F: Future> Future for Attempt<'_, P, X, F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        this.call.poll_attempt(this.cancel, cx, |cx| this.body.poll(cx))
+        this.controlled.call().poll_attempt(this.cancel, cx, |cx| this.body.poll(cx))
     }
 }

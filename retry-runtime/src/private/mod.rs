@@ -10,7 +10,7 @@ mod settings;
 mod spare;
 mod ways;
 
-pub use call::{controlled, plain};
+pub use call::{Controlled, Plain};
 pub use hooks::{Hooks, cancellation};
 pub use known::{classified, conversion, inform, known, sources, with_transience};
 pub use probe::{Fallback, probe, probe_carried, probe_handle, probe_inside, returned};

@@ -2,14 +2,14 @@
 
 use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 
-use super::timer::Timer;
-use crate::error::KsefApiError;
+use super::flight::Flight;
+use crate::call::Ending;
 
 /// A body and what has been read of it. As a `Body`, it gives all that the original would have.
 pub(crate) struct ReadAhead<B: Body> {
@@ -35,17 +35,13 @@ impl<B: Body + Unpin> ReadAhead<B> {
         Self { read: Read::Piece(Bytes::new()), rest: Rest::Unread(body) }
     }
 
-    /// Reads until the body ends, fails or turns out to be longer than `max_bytes`.
-    ///
-    /// # Errors
-    ///
-    /// If the time runs out.
+    /// Reads until the body ends, fails or turns out to be longer than `max_bytes`, or time runs out.
     pub(super) fn poll_fill(
         &mut self,
         max_bytes: usize,
-        timer: &mut Timer,
+        flight: &mut Flight<'_>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), KsefApiError>> {
+    ) -> Poll<Ending<()>> {
         while let Rest::Unread(body) = &mut self.rest {
             let (hint, len) = (body.size_hint(), self.read.as_slice().len());
             let at_least = usize::try_from(hint.lower()).unwrap_or(usize::MAX).saturating_add(len);
@@ -56,11 +52,7 @@ impl<B: Body + Unpin> ReadAhead<B> {
             let frame = if body.is_end_stream() {
                 None
             } else {
-                let Poll::Ready(frame) = poll_bytes(Pin::new(body), cx) else {
-                    return timer.poll_expiry(cx).map(Err);
-                };
-                timer.heard();
-                frame
+                ready!(flight.poll_step(cx, |cx| poll_bytes(Pin::new(body), cx)))?
             };
             match frame.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(piece))) => self.read.push(piece, room),

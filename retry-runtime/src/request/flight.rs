@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::options::{Options, ReadMode};
 use super::target::{self, Safety, Target};
+use super::timer::Timer;
 use super::transport::Head;
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
@@ -16,7 +17,7 @@ use crate::budget::RetryBudget;
 use crate::call::frame::{self, Frame, Frames};
 use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write, inherited_limiters};
 use crate::decide::{self, Counts, Enclosing, Resend, Retrier, Situation};
-use crate::error::{Classify, Delivery, Failure, KsefApiError, Report, Veto};
+use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError, Report, Veto};
 use crate::lazy::Lazy;
 use crate::limiter::Limiter;
 use crate::outcome::Outcome;
@@ -35,6 +36,7 @@ pub(super) struct Flight<'a> {
     budget: Option<&'a RetryBudget>,
     started: Stopwatch,
     controls: Controls,
+    timer: Timer,
     tries: Lazy<Tries>,
     mark: Mark,
     hands_response_on: bool,
@@ -49,6 +51,7 @@ impl<'a> Flight<'a> {
         target: Target,
         options: &Options<'a>,
         mut controls: Controls,
+        timer: Timer,
     ) -> Self {
         let (call, is_deadline_set) = frame::with(|frames| {
             let host = (head.address.host, head.address.port);
@@ -69,8 +72,9 @@ impl<'a> Flight<'a> {
             target,
             own_plan,
             budget: options.budget,
-            started: if own_plan.is_some() { Stopwatch::start() } else { Stopwatch::UNSTARTED },
+            started: own_plan.map(|_| Stopwatch::start()).unwrap_or_default(),
             controls,
+            timer,
             tries: Lazy::default(),
             mark: Mark::new(Counts {
                 running: (!target.is_anonymous()).into(),
@@ -84,7 +88,7 @@ impl<'a> Flight<'a> {
     /// Waits out the backoff, and takes a slot.
     pub(super) fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Ending<()>> {
         admit_write(self.target.is_write())?;
-        ready!(self.tries.as_mut().map_or(Poll::Ready(()), |tries| tries.poll_wait(cx)));
+        ready!(Tries::poll_wait(&mut self.tries, cx));
         self.controls.poll_enter(self.name, cx)
     }
 
@@ -112,7 +116,7 @@ impl<'a> Flight<'a> {
                 tick = Instant::now() + TICK;
             }
             wait.wait_until(tick);
-            self.controls.poll_cutoff(None, None, cx).map(Err)
+            self.controls.poll_cutoff(None, cx).map(Err)
         })
         .await
     }
@@ -127,28 +131,35 @@ impl<'a> Flight<'a> {
         last.is_some_and(|error| error.status_code() == Some(401))
     }
 
-    /// Runs a step of the exchange with the server.
-    pub(super) fn drive<T>(
+    /// Polls a step of the exchange with the server, until the timer or the deadline cuts it off.
+    pub(super) fn poll_step<T>(
         &mut self,
-        mut step: impl FnMut(&mut Context<'_>) -> Poll<Ending<T>>,
-    ) -> impl Future<Output = Ending<T>> {
-        poll_fn(move |cx| {
-            self.mark.join();
-            match frame::enter(&BARRIER, &mut self.tries, Some(&self.controls), || step(cx)) {
-                Poll::Pending => self.controls.poll_cutoff(None, None, cx).map(Err),
-                ready @ Poll::Ready(_) => ready,
+        cx: &mut Context<'_>,
+        step: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Ending<T>> {
+        self.mark.join();
+        let polled = frame::enter(&BARRIER, &mut self.tries, Some(&self.controls), || step(cx));
+        if polled.is_ready() {
+            self.timer.heard();
+            return polled.map(Ok);
+        }
+        loop {
+            match ready!(self.controls.poll_cutoff(self.timer.due(), cx)) {
+                cutoff if cutoff.kind() == ErrorKind::Timeout => self.timer.extend()?,
+                cutoff => return Poll::Ready(Err(cutoff)),
             }
-        })
+        }
     }
 
     /// Marks the request as sent before it goes out, so that the mark stands if the future is
     /// dropped. Gives the earlier counts, to pass to `mark_refused` and `mark_ended`.
-    pub(super) fn mark_sent(&mut self, due: Option<Instant>) -> Counts {
+    pub(super) fn mark_sent(&mut self) -> Counts {
         let before = Counts { sends: self.mark.counts().sends + 1, ..self.mark.counts() };
         let (doubt, Counts { running, sends, retries, .. }) =
             (Counts::in_doubt(self.target.is_write()), before);
         self.mark.join();
-        self.mark.set(Counts { running, sends, retries, in_flight: 1, ..doubt }, due);
+        self.mark
+            .set(Counts { running, sends, retries, in_flight: 1, ..doubt }, self.timer.start());
         before
     }
 
@@ -273,7 +284,7 @@ impl<'a> Flight<'a> {
         own.writes *= u32::from(self.target.safety == Safety::Write);
         let attempts =
             frames.with_idempotent().zip(frames.governing()).map(|((frame, said), _)| {
-                let Inside { counts, report } = frame.ledger().read();
+                let Inside { counts, report, .. } = frame.ledger().read();
                 let has_progress = counts.show_progress(own.running)
                     || decide::veto(frame.plan, &report).is_some();
                 Enclosing {
@@ -342,12 +353,13 @@ impl<'a> Flight<'a> {
 impl Drop for Flight<'_> {
     /// A hang that an enclosing call has cut off must count against the adapter's breaker too.
     fn drop(&mut self) {
-        if self.mark.counts().in_flight > 0 && self.mark.is_timed_out() {
+        if self.mark.counts().in_flight > 0 && self.mark.ledgers().any(|it| it.read().is_timed_out)
+        {
             self.controls.leave(|_| Some(true));
             metrics::timed_out(self.name);
             let mut report = Report::default();
             report.add_breakers(self.controls.breakers().map(Breaker::id));
-            self.mark.tell_holders(&report);
+            self.mark.ledgers().for_each(|it| _ = it.note(&report, false));
         } else if !self.controls.is_running() {
             self.controls.turn_back();
         }

@@ -18,7 +18,7 @@ mod upload;
 
 pub(crate) use body::{ReadAhead, poll_bytes};
 pub(crate) use options::{Bearer, Hooks, LONGEST_BODY, Options, ReadMode, Tokens};
-pub(crate) use receive::{Behind, Received};
+pub(crate) use receive::Received;
 pub(crate) use secrets::Secrets;
 pub(crate) use send::Sender;
 pub(crate) use target::Target;

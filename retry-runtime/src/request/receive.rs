@@ -10,9 +10,8 @@ use tokio::time::timeout;
 
 use super::body::ReadAhead;
 use super::decode::{LONGEST_ERROR_BODY, html};
+use super::flight::Flight;
 use super::options::{Options, ReadMode};
-use super::target::Target;
-use super::timer::Timer;
 use super::transport::Transport;
 use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
 use crate::ksef::firewall;
@@ -36,10 +35,7 @@ pub(crate) struct Failed<T: Transport> {
 }
 
 /// What the client gave, for a binding that hands it on in place of our error.
-pub(crate) enum Behind<T: Transport> {
-    Response(Received<T::Body>),
-    Error(T::Error),
-}
+type Behind<T> = Result<Received<<T as Transport>::Body>, <T as Transport>::Error>;
 
 impl<T: Transport> Failed<T> {
     pub(super) fn with(error: KsefApiError, behind: Behind<T>) -> Self {
@@ -74,14 +70,12 @@ impl<B: Body + Unpin> Received<B> {
     pub(super) async fn read<T: Transport<Body = B>>(
         &mut self,
         &Options { read_mode, max_body_bytes: max_bytes, .. }: &Options<'_>,
-        target: &Target,
-        timer: &mut Timer,
+        flight: &mut Flight<'_>,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
-        let status = self.head.status;
-        timer.heard();
+        let (status, target) = (self.head.status, flight.target);
         if !status.is_success() {
             // If the body is lost or late, the status and headers alone decide.
-            let fill = poll_fn(|cx| self.body.poll_fill(LONGEST_ERROR_BODY, timer, cx));
+            let fill = poll_fn(|cx| self.body.poll_fill(LONGEST_ERROR_BODY, flight, cx));
             _ = Box::pin(timeout(ERROR_BODY_TIMEOUT, fill)).await;
             self.detach();
             let body = self.body.whole().unwrap_or_default();
@@ -91,7 +85,7 @@ impl<B: Body + Unpin> Received<B> {
         if read_mode == ReadMode::Ahead && target.route.is_none() && !self.is_announced_as_short() {
             return Ok(None);
         }
-        poll_fn(|cx| self.body.poll_fill(max_bytes, timer, cx)).await?;
+        poll_fn(|cx| self.body.poll_fill(max_bytes, flight, cx)).await?;
         Ok(match (self.body.whole(), self.body.error()) {
             (Some(body), _) => {
                 match html(headers, body)

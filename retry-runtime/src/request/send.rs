@@ -8,7 +8,7 @@ use std::task::Poll;
 use super::flight::Flight;
 use super::notices;
 use super::options::{Bearer, Options, ReadMode};
-use super::receive::{Behind, Failed, Received};
+use super::receive::{Failed, Received};
 use super::secrets::Secrets;
 use super::target::Target;
 use super::timer::Timer;
@@ -23,7 +23,6 @@ pub(crate) struct Sender<'a, T> {
     pub(crate) transport: T,
     options: Options<'a>,
     flight: Flight<'a>,
-    timer: Timer,
 }
 
 impl<'a, T: Transport> Sender<'a, T> {
@@ -33,8 +32,8 @@ impl<'a, T: Transport> Sender<'a, T> {
         (target, options, controls): (Target, Options<'a>, Controls),
     ) -> Self {
         let timer = Timer::new(options.plan, &target, transport.watch_upload());
-        let flight = Flight::new(&transport.head(), target, &options, controls);
-        Self { transport, options, flight, timer }
+        let flight = Flight::new(&transport.head(), target, &options, controls, timer);
+        Self { transport, options, flight }
     }
 
     pub(crate) async fn send(&mut self) -> Result<Received<T::Body>, Failed<T>> {
@@ -77,7 +76,7 @@ impl<'a, T: Transport> Sender<'a, T> {
     /// Waits until the request has its slots, a good token and a ready client, all at once. The
     /// outer error is a refusal, and the inner one is the token source's.
     async fn admit(&mut self, mut needs_fresh_token: bool) -> Ending<Ending<Option<Bearer>>> {
-        let (Self { transport, options, flight, .. }, mut awaited, mut was_spared) =
+        let (Self { transport, options, flight }, mut awaited, mut was_spared) =
             (self, None, false);
         loop {
             poll_fn(|cx| {
@@ -120,13 +119,13 @@ impl<'a, T: Transport> Sender<'a, T> {
         &mut self,
         token: Option<&Bearer>,
     ) -> Result<Received<T::Body>, (Failed<T>, bool)> {
-        let Self { transport, options, flight, timer } = self;
+        let Self { transport, options, flight } = self;
         let (target, token) = (flight.target, token.map(|token| &token.header));
         let is_write = target.is_write();
-        let before = flight.mark_sent(timer.start());
+        let before = flight.mark_sent();
         let sent = {
             let mut sending = pin!(transport.send(Dispatch { target: &target, token }));
-            flight.drive(|cx| timer.poll(sending.as_mut(), cx)).await
+            poll_fn(|cx| flight.poll_step(cx, |cx| sending.as_mut().poll(cx))).await
         };
         let was_redirected = sent.as_ref().is_ok_and(|sent| sent.was_redirected);
         // Whatever the target of a redirect says, the first server has taken the write.
@@ -143,23 +142,19 @@ impl<'a, T: Transport> Sender<'a, T> {
                     Secrets::of(transport, token)
                 });
                 let mut received = Received::new(response, is_write);
-                let read = {
-                    let mut reading = pin!(received.read::<T>(options, &target, timer));
-                    flight.drive(|cx| reading.as_mut().poll(cx)).await
-                };
-                match read {
+                match received.read::<T>(options, flight).await {
                     Ok(None) => {
                         flight.mark_ended(before, known.unwrap_or(Delivery::Unrelated), true);
                         metrics::attempt_ended(flight.name, None);
                         flight.leave(true);
                         return Ok(received);
                     }
-                    Ok(Some(error)) => Failed::with(error, Behind::Response(received)),
+                    Ok(Some(error)) => Failed::with(error, Ok(received)),
                     Err(error) => error.into(),
                 }
             }
             Ok(Sent { result: Err(error), .. }) => {
-                Failed::with(transport.explain(&error), Behind::Error(error))
+                Failed::with(transport.explain(&error), Err(error))
             }
             Err(cutoff) => cutoff.into(),
         };

@@ -1,15 +1,12 @@
 //! Bounds the time that one sending of a request may take.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::target::Target;
 use super::upload::Upload;
-use crate::alarm::Alarm;
-use crate::call::{Ending, frame};
+use crate::call::frame;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::plan::Plan;
 
@@ -26,13 +23,12 @@ pub(super) struct Timer {
     limit: Limit,
     /// When the running sending is cut off.
     due: Option<Instant>,
-    alarm: Alarm,
     upload: Option<Upload>,
 }
 
 enum Limit {
     None,
-    /// `LONGEST_SILENCE` without an answer, plus this extra time for the upload.
+    /// This long without an answer, and then `LONGEST_SILENCE` without more of it.
     Silence(Duration),
     Whole(Duration),
 }
@@ -49,18 +45,17 @@ impl Timer {
             None => {
                 let unseen = if upload.is_some() { SOCKET_BUFFERS } else { u64::MAX };
                 let seconds = target.body_len.unwrap_or(0).min(unseen) / SLOWEST_UPLOAD;
-                Limit::Silence(Duration::from_secs(seconds.min(u32::MAX.into())))
+                Limit::Silence(LONGEST_SILENCE + Duration::from_secs(seconds.min(u32::MAX.into())))
             }
         };
-        Self { limit, due: None, alarm: Alarm::default(), upload }
+        Self { limit, due: None, upload }
     }
 
     /// The request goes on the wire. Gives the time at which it will be cut off.
     pub(super) fn start(&mut self) -> Option<Instant> {
         self.due = match self.limit {
             Limit::None => None,
-            Limit::Silence(upload) => Some(Instant::now() + LONGEST_SILENCE + upload),
-            Limit::Whole(allowed) => Some(Instant::now() + allowed),
+            Limit::Silence(allowed) | Limit::Whole(allowed) => Some(Instant::now() + allowed),
         };
         self.due
     }
@@ -68,46 +63,31 @@ impl Timer {
     /// Something has come from the server.
     pub(super) fn heard(&mut self) {
         if let Limit::Silence(_) = self.limit {
-            // `poll_expiry` sets a new time if needed. The rest has usually arrived already, so
-            // this saves reading the clock.
+            // The rest has usually arrived already, so `due` reads the clock only if it has not.
             self.due = None;
         }
     }
 
-    pub(super) fn poll<F: Future>(
-        &mut self,
-        step: Pin<&mut F>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Ending<F::Output>> {
-        match step.poll(cx) {
-            Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => self.poll_expiry(cx).map(Err),
+    /// When the sending is cut off unless something comes.
+    pub(super) fn due(&mut self) -> Option<Instant> {
+        if let (Limit::Silence(_), None) = (&self.limit, self.due) {
+            self.due = Some(Instant::now() + LONGEST_SILENCE);
         }
+        self.due
     }
 
-    /// Ready once the time has run out. Call it when the exchange is pending.
-    pub(super) fn poll_expiry(&mut self, cx: &mut Context<'_>) -> Poll<KsefApiError> {
-        if let Limit::None = self.limit {
-            return Poll::Pending;
-        }
-        let due = *self.due.get_or_insert_with(|| Instant::now() + LONGEST_SILENCE);
-        ready!(self.alarm.poll_urgent(due, cx));
-        let message = match self.limit {
-            Limit::Silence(extra) => {
-                let (allowed, late) = (LONGEST_SILENCE + extra, due.elapsed());
-                // A request that sat in a paused stream may not even have gone out. That is no
-                // silence of the server's, so it gets the time back.
-                let after_pause = (late > PAUSE).then(|| Instant::now() + late.min(allowed));
-                let after_read =
-                    self.upload.as_ref().and_then(Upload::last_read).map(|at| at + allowed);
-                self.due = after_pause.max(after_read).filter(|&later| later > due);
-                if self.due.is_some() {
-                    return self.poll_expiry(cx);
-                }
-                "the server was silent for 100 s"
-            }
-            _ => "the request outlasted `attempt_timeout_ms`",
+    /// Call it once it is due. It fails unless the sending gets more time.
+    pub(super) fn extend(&mut self) -> Result<(), KsefApiError> {
+        let timeout = |message| KsefApiError::new(ErrorKind::Timeout, Delivery::Unknown, message);
+        let (Limit::Silence(allowed), Some(due)) = (&self.limit, self.due) else {
+            return Err(timeout("the request outlasted `attempt_timeout_ms`"));
         };
-        Poll::Ready(KsefApiError::new(ErrorKind::Timeout, Delivery::Unknown, message))
+        // A request that sat in a paused stream may not even have gone out. That is no silence of
+        // the server's, so it gets the time back.
+        let late = due.elapsed();
+        let after_pause = (late > PAUSE).then(|| Instant::now() + late.min(*allowed));
+        let after_read = self.upload.as_ref().and_then(Upload::last_read).map(|at| at + *allowed);
+        self.due = after_pause.max(after_read).filter(|&later| later > due);
+        self.due.map(drop).ok_or_else(|| timeout("the server was silent for 100 s"))
     }
 }

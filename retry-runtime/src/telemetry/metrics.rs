@@ -23,12 +23,10 @@ const RESULTS: [&str; 6] = ["ok", "rate_limited", "server", "timeout", "network"
 
 static METADATA: Metadata<'static> = Metadata::new("retry_runtime", Level::INFO, None);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Stopwatch(Option<Instant>);
 
 impl Stopwatch {
-    pub(crate) const UNSTARTED: Self = Self(None);
-
     pub(crate) fn start() -> Self {
         Self(Some(Instant::now()))
     }

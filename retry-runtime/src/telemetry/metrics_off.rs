@@ -3,15 +3,13 @@
 use super::{Name, Outcome};
 use crate::error::Failure;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Stopwatch;
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stopwatch(());
 
 impl Stopwatch {
-    pub(crate) const UNSTARTED: Self = Self;
-
     #[inline]
     pub(crate) fn start() -> Self {
-        Self
+        Self(())
     }
 
     #[inline]
