@@ -10,7 +10,7 @@ use retry_runtime::{
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
-use crate::support::{Flaky, client_for, ms, secs, status, too_many};
+use crate::support::{ClosedPort, Flaky, client_for, ms, secs, status, too_many};
 
 fn within(deadline_ms: u64) -> RetryPolicy {
     RetryPolicy::builder().max_attempts(9).jitter_ms(0).deadline_ms(deadline_ms).build().unwrap()
@@ -216,6 +216,23 @@ async fn a_deadline_ends_a_body_that_uses_up_the_cooperative_budget() {
     }
     let error = timeout(secs(30), busy()).await.unwrap().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::DeadlineExceeded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_ends_a_body_that_loops_on_refusals() {
+    #[ksef_retry(deadline_ms = 5000)]
+    async fn stubborn(work: impl AsyncFn() -> Result) -> Result {
+        sleep(secs(5)).await;
+        for _ in 0..10_000 {
+            work().await.unwrap_err();
+        }
+        panic!("the body was never dropped");
+    }
+    let (http, closed) = (reqwest::Client::new(), ClosedPort::new());
+    let request = async || http.get(closed.url()).send_ksef().await.map(drop);
+    let call = async || with_http_retry(|| ready(Ok(())), within(60_000)).await;
+    assert_eq!(timed(stubborn(request)).await.0, ErrorKind::DeadlineExceeded);
+    assert_eq!(timed(stubborn(call)).await.0, ErrorKind::DeadlineExceeded);
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! What can hold a call or a request back or cut it off: a deadline, a timeout, a limiter, a breaker.
 
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::frame;
@@ -102,16 +104,20 @@ impl Controls {
         name: Name,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
+        let entered = match &mut self.gates {
+            _ if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
+                Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)))
+            }
+            Some(gates) => gates.poll_enter(name, self.deadline, cx),
+            None => Poll::Ready(Ok(())),
+        };
+        match entered {
+            Poll::Pending => return self.poll_cutoff(None, cx).map(Err),
+            Poll::Ready(Ok(())) => self.stage = Stage::Running,
+            // Or a body that loops on refusals would never give way to its deadline.
+            Poll::Ready(Err(_)) => ready!(pin!(consume_budget()).poll(cx)),
         }
-        if let Some(gates) = &mut self.gates
-            && gates.poll_enter(name, self.deadline, cx)?.is_pending()
-        {
-            return self.poll_cutoff(None, cx).map(Err);
-        }
-        self.stage = Stage::Running;
-        Poll::Ready(Ok(()))
+        entered
     }
 
     /// Ready once the deadline has come, or a call's attempt has been idle for its timeout.
