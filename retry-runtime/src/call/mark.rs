@@ -89,7 +89,6 @@ impl Mark {
         polled
     }
 
-    /// For a request that is dropped, and so is outside any frame.
     pub(crate) fn ledgers(&self) -> impl Iterator<Item = &Ledger> {
         self.holders.iter().map(|holder| &*holder.ledger)
     }

@@ -31,24 +31,13 @@ pub(crate) struct SharedRun {
 pub(crate) struct Follower<'a> {
     run: &'a Arc<Ledger>,
     mark: Mark,
-    /// The attempts that have a timeout.
-    timed: Vec<Arc<Ledger>>,
 }
 
 impl SharedRun {
     pub(crate) fn follow(&self) -> Follower<'_> {
-        let timed: Vec<_> = frame::with(|frames| {
-            let timed = frames.all().filter(|it| it.plan.policy.attempt_timeout().is_some());
-            timed.map(Frame::ledger).collect()
-        });
-        for attempt in &timed {
-            attempt.follow(&self.ledger);
-        }
-        Follower {
-            run: &self.ledger,
-            mark: Mark::new(Counts { running: 1, ..Counts::default() }),
-            timed,
-        }
+        let mark = Mark::new(Counts { running: 1, ..Counts::default() });
+        mark.ledgers().for_each(|attempt| attempt.follow(&self.ledger));
+        Follower { run: &self.ledger, mark }
     }
 
     /// Runs the work, whose requests the runner's attempts see as their own.
@@ -94,6 +83,6 @@ impl Follower<'_> {
 impl Drop for Follower<'_> {
     fn drop(&mut self) {
         self.mark.set(self.run.read().counts.at_rest(), None);
-        self.timed.iter().for_each(|attempt| attempt.unfollow(self.run));
+        self.mark.ledgers().for_each(|attempt| attempt.unfollow(self.run));
     }
 }
