@@ -123,11 +123,11 @@ impl Breaker {
         }
     }
 
-    /// For how much longer calls are refused. A caller that `is_inside` the running probe is let
-    /// through: otherwise a breaker shared by two nested calls could never close.
-    pub(crate) fn refusing_for(&self, is_inside: impl Fn(Probe) -> bool) -> Option<Duration> {
+    /// Says for how much longer calls are refused, if they are. A caller that `is_inside` the running
+    /// probe is let through: otherwise a breaker shared by two nested calls could never close.
+    pub(crate) fn check(&self, is_inside: impl Fn(Probe) -> bool) -> Result<(), Duration> {
         let circuit = self.circuit();
-        circuit.refusing_for(|| is_inside(self.probe(circuit.epoch)))
+        circuit.check(|| is_inside(self.probe(circuit.epoch)))
     }
 
     /// What is left of the open period. A running probe does not count, since it may end at any
@@ -143,9 +143,7 @@ impl Breaker {
             metrics::may_degrade(circuit.name);
         }
         let probe = self.probe(circuit.epoch);
-        if let Some(wait) = circuit.refusing_for(|| is_inside(probe)) {
-            return Err(wait);
-        }
+        circuit.check(|| is_inside(probe))?;
         let passage = match circuit.open_until {
             None => Passage::Ordinary,
             Some(_) if is_inside(probe) => Passage::PartOfProbe,
@@ -195,11 +193,10 @@ impl BreakerState {
 }
 
 impl Circuit {
-    fn refusing_for(&self, is_inside_probe: impl Fn() -> bool) -> Option<Duration> {
-        time_until(self.open_until?).or_else(|| {
-            let probing = self.probe_until.filter(|_| !is_inside_probe())?;
-            Some(time_until(probing)?.min(PROBE_RETRY_AFTER))
-        })
+    fn check(&self, is_inside_probe: impl Fn() -> bool) -> Result<(), Duration> {
+        let probing = || self.probe_until.filter(|_| !is_inside_probe()).and_then(time_until);
+        let open = self.open_until.and_then(time_until);
+        open.or_else(|| Some(probing()?.min(PROBE_RETRY_AFTER))).map_or(Ok(()), Err)
     }
 }
 

@@ -12,7 +12,7 @@ pub use token::AccessToken;
 
 use crate::breaker::Breaker;
 use crate::budget::RetryBudget;
-use crate::call::{Controls, Retry};
+use crate::call::{Controls, Passes, Retry};
 use crate::error::{Classify, Failure, KsefApiError, Verdict};
 use crate::ksef::{ContextLimiters, route};
 use crate::limiter::Limiter;
@@ -222,10 +222,10 @@ impl Adapter {
         }
         let of_route = settings.ksef.as_ref().map(|limiters| limiters.of(target.route));
         for limiter in of_route.into_iter().chain(settings.limiter.clone()) {
-            controls.gates_mut().permits.add(limiter);
+            controls.permits.add(limiter);
         }
         if let Some(breaker) = &settings.breaker {
-            controls.gates_mut().set_breaker(breaker.clone());
+            controls.passes = Passes::of(breaker);
         }
         if let Some(tokens) = &settings.tokens
             && !target.is_anonymous()

@@ -252,7 +252,7 @@ impl Fetcher {
         static PLAN: Plan = Plan::new(Kind::Barrier, "token_source", POLICY);
 
         let mut controls = Controls::default();
-        controls.gates_mut().is_part_of_every_probe = true;
+        controls.passes.is_part_of_every_probe = true;
         self.beat(task::try_id(), None);
         let (mut fetch, mut alarm) = ((self.shared.source)(), Alarm::default());
         let beating = poll_fn(|cx| {

@@ -8,13 +8,16 @@ use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::frame;
-use super::gates::Gates;
 use super::ledger::{Inside, Ledger};
+use super::passes::Passes;
+use super::slots::{Permits, no_slot};
+use super::tries::Tries;
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::decide::{self, Obstacles};
-use crate::error::{Delivery, ErrorKind, Failure, KsefApiError, Report};
-use crate::limiter::{Limiter, WaitLimit};
+use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError, Report};
+use crate::limiter::WaitLimit;
+use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::telemetry::Name;
 
@@ -28,7 +31,8 @@ pub(crate) struct Controls {
     /// A request leaves an enclosing call's deadline to that call, which drops the whole body.
     leaves_deadline: bool,
     alarm: Alarm,
-    gates: Option<Box<Gates>>,
+    pub(crate) permits: Permits,
+    pub(crate) passes: Passes,
 }
 
 #[derive(Default, PartialEq)]
@@ -49,20 +53,8 @@ impl Controls {
         self.deadline
     }
 
-    pub(crate) fn gates(&self) -> Option<&Gates> {
-        self.gates.as_deref()
-    }
-
-    pub(crate) fn gates_mut(&mut self) -> &mut Gates {
-        self.gates.get_or_insert_default()
-    }
-
-    pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
-        self.gates.iter().flat_map(|gates| gates.permits.limiters())
-    }
-
-    pub(crate) fn breakers(&self) -> impl Iterator<Item = &Breaker> {
-        self.gates.iter().flat_map(|gates| gates.breakers())
+    fn has_gates(&self) -> bool {
+        !self.permits.is_empty() || self.passes.breakers().next().is_some()
     }
 
     #[inline]
@@ -90,7 +82,7 @@ impl Controls {
             self.start(plan.policy.deadline(), false);
         }
         // A deadline that was set just now cannot have passed, which saves reading the clock.
-        if !is_new || self.gates.is_some() || frame::deadline().is_some() {
+        if !is_new || self.has_gates() || frame::deadline().is_some() {
             ready!(self.poll_enter(plan.name, cx))?;
         }
         (self.stage, self.began) =
@@ -104,13 +96,7 @@ impl Controls {
         name: Name,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
-        let entered = match &mut self.gates {
-            _ if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
-                Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)))
-            }
-            Some(gates) => gates.poll_enter(name, self.deadline, cx),
-            None => Poll::Ready(Ok(())),
-        };
+        let entered = self.poll_gates(name, cx);
         match entered {
             Poll::Pending => return self.poll_cutoff(None, cx).map(Err),
             Poll::Ready(Ok(())) => self.stage = Stage::Running,
@@ -118,6 +104,18 @@ impl Controls {
             Poll::Ready(Err(_)) => ready!(pin!(consume_budget()).poll(cx)),
         }
         entered
+    }
+
+    fn poll_gates(&mut self, name: Name, cx: &mut Context<'_>) -> Poll<Result<(), KsefApiError>> {
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
+        }
+        // There is no point in queueing for a call that a breaker will refuse.
+        if self.permits.is_about_to_queue() {
+            self.passes.check()?;
+        }
+        ready!(self.permits.poll_take(name, self.deadline, cx)).map_err(no_slot)?;
+        Poll::Ready(self.passes.take())
     }
 
     /// Ready once the deadline has come, or a call's attempt has been idle for its timeout.
@@ -150,26 +148,38 @@ impl Controls {
     /// Ends the attempt, and tells the breakers whether the service `is_down`.
     #[inline]
     pub(crate) fn leave(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
-        if let Some(gates) = &mut self.gates {
-            if self.stage == Stage::Running {
-                gates.permits.spend();
-            }
-            gates.return_passes(is_down);
+        if self.is_running() {
+            self.permits.spend();
         }
+        self.passes.give_back(is_down);
         self.stage = Stage::BetweenAttempts;
     }
 
     /// Puts off an attempt that has been let in. It keeps its slots.
     pub(crate) fn pause(&mut self) {
+        self.permits.step_aside();
+        self.passes.give_back(|_| None);
         self.stage = Stage::BetweenAttempts;
-        self.gates.iter_mut().for_each(|gates| gates.permits.step_aside());
-        self.leave(|_| None);
     }
 
     /// Frees what was taken for an attempt that will not be made now.
     pub(crate) fn turn_back(&mut self) {
         self.pause();
-        self.gates.iter_mut().for_each(|gates| gates.permits.give_back());
+        self.permits.give_back();
+    }
+
+    /// What a loop ends with if its next attempt is not let in: its last real error, if it has one.
+    pub(crate) fn refuse(
+        &mut self,
+        tries: &Tries,
+        refusal: KsefApiError,
+    ) -> (KsefApiError, Report, Outcome) {
+        self.turn_back();
+        let outcome = decide::outcome_of(&refusal.classify());
+        let error = tries.last_error().filter(|_| outcome != Outcome::Cancelled).unwrap_or(refusal);
+        let mut report = error.history().report.clone();
+        self.sign(&error.classify(), &mut report);
+        (error, report, outcome)
     }
 
     /// Ends a failed attempt, and charges it to the limiter and the breakers that have not had it.
@@ -182,8 +192,8 @@ impl Controls {
     ) -> Obstacles {
         let Inside { counts, report, .. } = inside;
         let block = decide::block(failure, wait, report.has_blocked);
-        if let Some((innermost, block)) = self.limiters().next().zip(block) {
-            innermost.block_for(block);
+        if let Some((limiter, block)) = self.permits.limiters().next().zip(block) {
+            limiter.block_for(block);
             report.has_blocked = true;
         }
         let is_down = decide::shows_outage(failure, counts).filter(|_| !report.is_no_outage);
@@ -191,20 +201,19 @@ impl Controls {
         self.sign(failure, report);
         // The wait between attempts always ends before the deadline, so it needs no timer.
         self.alarm = Alarm::default();
+        let wait_limit = WaitLimit::Deadline(self.deadline);
         Obstacles {
             time_left: self.deadline.map(|deadline| deadline - Instant::now()),
             is_own_deadline: !self.leaves_deadline,
-            breaker_open_for: self.breakers().filter_map(Breaker::surely_open_for).max(),
-            has_no_slot: self
-                .limiters()
-                .any(|it| it.would_refuse(WaitLimit::Deadline(self.deadline))),
+            breaker_open_for: self.passes.breakers().filter_map(Breaker::surely_open_for).max(),
+            has_no_slot: self.permits.limiters().any(|it| it.would_refuse(wait_limit)),
         }
     }
 
     /// Adds to a report that these limiters and breakers have had the failure.
-    pub(crate) fn sign(&self, failure: &Failure, report: &mut Report) {
-        report.has_blocked |= self.gates.is_some() && failure.delivery == Delivery::HeldBack;
-        report.add_breakers(self.breakers().map(Breaker::id));
+    fn sign(&self, failure: &Failure, report: &mut Report) {
+        report.has_blocked |= self.has_gates() && failure.delivery == Delivery::HeldBack;
+        report.add_breakers(self.passes.breakers().map(Breaker::id));
     }
 
     #[cold]

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::controls::Controls;
-use super::gates::Gates;
 use super::ledger::Ledger;
 use super::tries::Tries;
 use crate::decide;
@@ -116,8 +115,8 @@ impl<'a> Frames<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub(crate) fn gates(&self) -> Option<&'a Gates> {
-        self.controls?.gates()
+    pub(crate) fn controls(&self) -> Option<&'a Controls> {
+        self.controls
     }
 
     pub(crate) fn attempt(&self) -> u32 {

@@ -7,10 +7,9 @@ mod ledger;
 
 mod mark;
 
+mod passes;
 mod slots;
 mod tries;
-
-mod gates;
 
 mod controls;
 
@@ -26,7 +25,8 @@ pub(crate) use driver::{Call, Ending, run_once};
 pub use frame::current_attempt;
 pub(crate) use ledger::Inside;
 pub(crate) use mark::{Mark, admit_write};
+pub(crate) use passes::Passes;
 pub(crate) use shared_run::SharedRun;
-pub(crate) use slots::inherited_limiters;
+pub(crate) use slots::{Permits, inherited_limiters};
 pub use tries::Retry;
 pub(crate) use tries::Tries;

@@ -1,13 +1,12 @@
 //! The second half of a call's loop: close the attempt's ledger, ask `decide`, and act on that.
 
-use tokio::time::Instant;
-
+use super::controls::Controls;
 use super::driver::{Call, Ending};
 use super::frame;
 use super::ledger::Inside;
 use super::mark::Mark;
 use super::tries::{Retry, Tries};
-use crate::decide::{self, Counts, Obstacles, Situation};
+use crate::decide::{self, Counts, Situation};
 use crate::error::{Classify, Delivery, Failure, KsefApiError, Report, hidden_write};
 use crate::fallible::Fallible;
 use crate::outcome::Outcome;
@@ -45,12 +44,15 @@ impl Call<'_> {
         }
         let may_hide_a_write = convert.is_some() && self.plan.idempotent != Some(true);
         let mut convert = |error| convert.as_mut().map(|convert| R::from_error(convert(error)));
-        let mut failure = match ending {
-            Err(refusal) if self.controls.as_ref().is_some_and(|it| !it.is_running()) => {
-                return convert(self.end_unadmitted(refusal));
+        let mut failure = match (ending.as_ref(), &mut self.controls) {
+            (Err(refusal), Some(controls)) if !controls.is_running() => {
+                let (error, report, outcome) =
+                    controls.refuse(self.tries.get_or_insert_default(), refusal.clone());
+                self.end(&error.classify(), report, outcome);
+                return convert(error);
             }
-            Err(ref cutoff) => cutoff.classify(),
-            Ok(ref result) => classify(result.error()?),
+            (Err(cutoff), _) => cutoff.classify(),
+            (Ok(result), _) => classify(result.error()?),
         };
         // A cutoff is judged before it is converted, since the user's type may keep only a part.
         let retry = self.retry_or_end(&mut failure);
@@ -88,15 +90,12 @@ impl Call<'_> {
         }
 
         let attempts = self.tries().failed();
-        let is_paced = self.controls.as_ref().is_some_and(|it| it.limiters().next().is_some());
+        let mut inherited = Controls::default();
+        inherited.start(None, false);
+        let controls = self.controls.as_deref_mut().unwrap_or(&mut inherited);
+        let is_paced = !controls.permits.is_empty();
         let wait = decide::wait(&plan.policy, is_paced, attempts, failure, rand::random());
-        let obstacles = match &mut self.controls {
-            Some(controls) => controls.charge(failure, wait, &mut inside),
-            None => Obstacles {
-                time_left: frame::deadline().map(|it| it - Instant::now()),
-                ..Obstacles::default()
-            },
-        };
+        let obstacles = controls.charge(failure, wait, &mut inside);
         if inside.counts.sends == 0 {
             metrics::attempt_ended(plan.name, Some(failure));
         }
@@ -115,29 +114,14 @@ impl Call<'_> {
         }
     }
 
-    fn end_unadmitted(&mut self, refusal: KsefApiError) -> KsefApiError {
-        let (error, outcome) = self.tries().error_for(refusal);
-        let (failure, mut report) = (error.classify(), error.history().report.clone());
-        if let Some(controls) = &mut self.controls {
-            controls.turn_back();
-            controls.sign(&failure, &mut report);
-        }
-        self.end(&failure, report, outcome);
-        error
-    }
-
     fn end(&mut self, failure: &Failure, report: Report, outcome: Outcome) {
         let (mut report, attempts) = (report.one_further_out(), self.tries().failed());
         report.has_given_up |=
             decide::is_worth_a_retry(self.plan, failure) && decide::gives_up(attempts, outcome);
         self.tries().finish(failure, report);
         events::giving_up(self.plan.name, attempts, outcome, failure);
-        metrics::call_ended(
-            self.plan.name,
-            outcome,
-            self.tries().failed_or_retried(),
-            *self.started,
-        );
+        let all_attempts = self.tries().failed_or_retried();
+        metrics::call_ended(self.plan.name, outcome, all_attempts, *self.started);
     }
 
     fn tries(&mut self) -> &mut Tries {

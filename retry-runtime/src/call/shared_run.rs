@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::frame::{self, Frame};
-use super::gates::Gates;
 use super::ledger::Ledger;
 use super::mark::Mark;
 use super::slots;
@@ -14,6 +13,7 @@ use super::tries::Tries;
 use crate::breaker::Breaker;
 use crate::decide::{self, Counts};
 use crate::error::Report;
+use crate::limiter::Permit;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
 
@@ -65,9 +65,8 @@ impl SharedRun {
     pub(crate) fn share(&self, has_failed: bool) {
         let mut own = Report::default();
         frame::with(|frames| {
-            own.add_breakers(
-                frames.all().filter_map(Frame::gates).flat_map(Gates::breakers).map(Breaker::id),
-            );
+            let controls = frames.all().filter_map(Frame::controls);
+            own.add_breakers(controls.flat_map(|it| it.passes.breakers()).map(Breaker::id));
         });
         let report = Report { veto: None, ..self.ledger.note(&own, false) };
         frame::send_up(if has_failed { report } else { decide::heard_at_the_end(&report) });
@@ -75,8 +74,9 @@ impl SharedRun {
 }
 
 impl Follower<'_> {
+    /// Frees its call's unused slot, if the run has had to wait for one.
     pub(crate) fn make_way(&self) {
-        slots::make_way_for(self.run);
+        self.run.queued_for().iter().filter_map(slots::take_over).for_each(Permit::give_back);
     }
 }
 

@@ -5,16 +5,13 @@
 
 use std::sync::Mutex;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::frame::{self, Frame, Frames};
-use super::ledger::Ledger;
 use super::mark::Mark;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
-use crate::limiter::{Acquire, Counter, Entry, Limiter, Permit, WaitLimit};
+use crate::limiter::{Counter, Entry, Limiter, Permit, Place, Refusal, WaitLimit};
 use crate::plan::Kind;
 use crate::sync::{get_mut, lock};
 use crate::telemetry::Name;
@@ -23,8 +20,8 @@ use crate::telemetry::metrics::{self, Stopwatch};
 #[derive(Default)]
 pub(crate) struct Permits {
     /// Innermost first. A request or call inside the attempt may take a permit over.
-    held: SmallVec<[(Limiter, Mutex<Option<Permit>>); 1]>,
-    queueing: Option<Queueing>,
+    held: Vec<(Limiter, Mutex<Option<Permit>>)>,
+    queueing: Option<Box<Queueing>>,
     /// It has had its slots, so it keeps its place before those that came later.
     has_stepped_aside: bool,
 }
@@ -32,12 +29,16 @@ pub(crate) struct Permits {
 struct Queueing {
     /// The index of the limiter.
     at: usize,
-    acquire: Acquire,
+    place: Place,
     since: Stopwatch,
     mark: Mark,
 }
 
 impl Permits {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
     pub(crate) fn limiters(&self) -> impl Iterator<Item = &Limiter> {
         self.held.iter().map(|(limiter, _)| limiter)
     }
@@ -50,7 +51,7 @@ impl Permits {
 
     /// Whether it has yet to join a line that it may have to wait in.
     pub(super) fn is_about_to_queue(&self) -> bool {
-        !self.held.is_empty() && self.queueing.is_none()
+        !self.is_empty() && self.queueing.is_none()
     }
 
     /// Takes a slot of every limiter, but holds none while it waits for another. A held slot would
@@ -60,41 +61,50 @@ impl Permits {
         name: Name,
         deadline: Option<Instant>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), KsefApiError>> {
+    ) -> Poll<Result<(), Refusal>> {
         let has_waited = self.queueing.is_some();
-        // What a token source sends goes first, since requests that have had their turn wait for it.
-        let is_awaited = frame::with(|frames| frames.all().any(|it| it.plan.kind == Kind::Barrier));
-        let has_stepped_aside = self.has_stepped_aside || is_awaited;
-        let entry = Entry { comes_from_a_line: has_waited, has_stepped_aside };
         while let Some(at) = self.next_wanted(has_waited) {
             let (limiter, permit) = &mut self.held[at];
-            let permit = get_mut(permit);
-            if self.queueing.is_none() {
-                *permit = take_over(limiter);
-            }
-            if permit.is_some() {
+            let Some(Queueing { place, since, mark, .. }) = self.queueing.as_deref_mut() else {
+                let passed = |_: &_| metrics::limiter_passed(name, Stopwatch::default());
+                *get_mut(permit) =
+                    take_over(limiter).or_else(|| limiter.try_acquire().inspect(passed));
+                if get_mut(permit).is_none() {
+                    self.join_line(at, has_waited, deadline)?;
+                }
                 continue;
-            }
-            let Queueing { acquire, since, mark, .. } = self.queueing.get_or_insert_with(|| {
-                let (acquire, since) = (Acquire::new(entry), Stopwatch::start());
-                Queueing { at, acquire, since, mark: Mark::default() }
-            });
-            let wait_limit = WaitLimit::Deadline(deadline);
-            let Poll::Ready(taken) = acquire.poll(limiter, wait_limit, Some(name), cx) else {
-                mark.wait_until(acquire.next_poll());
+            };
+            let Poll::Ready(taken) = place.poll(Some(name), cx) else {
+                mark.wait_until(place.next_poll());
                 announce_wait_for(limiter);
-                if !acquire.has_room() {
+                if !place.has_room {
                     self.give_back();
                     self.limiters().filter_map(take_over).for_each(Permit::give_back);
                 }
                 return Poll::Pending;
             };
-            *permit = Some(taken.map_err(|refusal| no_slot(refusal.retry_after))?);
+            *get_mut(permit) = Some(taken?);
             metrics::limiter_passed(name, *since);
             self.queueing = None;
         }
         self.has_stepped_aside = false;
         Poll::Ready(Ok(()))
+    }
+
+    fn join_line(
+        &mut self,
+        at: usize,
+        comes_from_a_line: bool,
+        deadline: Option<Instant>,
+    ) -> Result<(), Refusal> {
+        // What a token source sends goes first, since requests that have had their turn wait for it.
+        let is_awaited = frame::with(|frames| frames.all().any(|it| it.plan.kind == Kind::Barrier));
+        let entry =
+            Entry { comes_from_a_line, has_stepped_aside: self.has_stepped_aside || is_awaited };
+        let place = Place::join(&self.held[at].0, WaitLimit::Deadline(deadline), entry)?;
+        self.queueing =
+            Some(Queueing { at, place, since: Stopwatch::start(), mark: Mark::default() }.into());
+        Ok(())
     }
 
     /// The index of the limiter whose slot is to be taken next.
@@ -105,8 +115,8 @@ impl Permits {
         // While it waited for something else, a slot may have lapsed or been blocked.
         let may_be_stale = self.has_stepped_aside || (has_waited && self.held.len() > 1);
         self.permits().position(|permit| {
-            if let Some(stale) = permit.take_if(|it| may_be_stale && !it.is_usable()) {
-                stale.give_back();
+            if may_be_stale {
+                *permit = permit.take().and_then(Permit::if_usable);
             }
             permit.is_none()
         })
@@ -149,8 +159,8 @@ pub(crate) fn inherited_limiters<'a>(
     (host, port): (&str, Option<u16>),
     counts: impl Fn(Counter) -> bool,
 ) -> impl Iterator<Item = &'a Limiter> {
-    let all = frames.governing().filter_map(|frame| Some((frame, frame.gates()?)));
-    let all = all.flat_map(|(frame, gates)| gates.permits.limiters().map(move |it| (frame, it)));
+    let all = frames.governing().filter_map(|frame| Some((frame, frame.controls()?)));
+    let all = all.flat_map(|(frame, own)| own.permits.limiters().map(move |it| (frame, it)));
     let is_needed = move |(frame, limiter): &(&Frame<'_>, &Limiter)| {
         limiter.counter().map_or_else(|| frame.ledger().is_first_host(host, port), &counts)
     };
@@ -158,16 +168,12 @@ pub(crate) fn inherited_limiters<'a>(
 }
 
 /// The slot that an enclosing attempt took of this limiter, unless something has used it.
-fn take_over(wanted: &Limiter) -> Option<Permit> {
+pub(super) fn take_over(wanted: &Limiter) -> Option<Permit> {
     let permit = frame::with(|frames| {
-        let held = frames.all().filter_map(Frame::gates).flat_map(|gates| &gates.permits.held);
+        let held = frames.all().filter_map(Frame::controls).flat_map(|it| &it.permits.held);
         held.filter(|(limiter, _)| limiter.is(wanted)).find_map(|(_, permit)| lock(permit).take())
     })?;
-    if permit.is_usable() {
-        return Some(permit);
-    }
-    permit.give_back();
-    None
+    permit.if_usable()
 }
 
 /// Tells the shared runs and token fetches around a waiter which limiter holds them back.
@@ -181,14 +187,7 @@ fn announce_wait_for(limiter: &Limiter) {
     });
 }
 
-/// Frees the unused slot of a caller that waits for `run`, if the run has had to wait for one.
-pub(super) fn make_way_for(run: &Ledger) {
-    if let Some(permit) = run.queued_for().as_ref().and_then(take_over) {
-        permit.give_back();
-    }
-}
-
-fn no_slot(wait: Option<Duration>) -> KsefApiError {
+pub(super) fn no_slot(Refusal { retry_after: wait }: Refusal) -> KsefApiError {
     let refusal = |message| KsefApiError::new(ErrorKind::RateLimited, Delivery::HeldBack, message);
     match wait {
         Some(wait) => refusal("the limiter has no slot before the deadline").with_retry_after(wait),

@@ -11,9 +11,8 @@ use tokio::time::{Sleep, sleep};
 use super::frame;
 use super::ledger::{Inside, Ledger};
 use super::mark::{Mark, admit_write};
-use crate::decide::{self, Counts};
-use crate::error::{Classify, Delivery, Failure, KsefApiError, Report};
-use crate::outcome::Outcome;
+use crate::decide::Counts;
+use crate::error::{Delivery, Failure, KsefApiError, Report};
 use crate::telemetry::{Name, events};
 
 /// A retry that is about to happen, as `on_retry` sees it.
@@ -118,14 +117,6 @@ impl Tries {
         events::retrying(name, retry.attempt, retry.delay, failure);
         self.last_error = keeps_error.then(|| failure.to_error()).flatten();
         self.wait = Some(Box::pin(sleep(retry.delay)));
-    }
-
-    /// The error and outcome of a loop whose next attempt was not let in. It is the last real error
-    /// if there is one.
-    pub(crate) fn error_for(&mut self, refusal: KsefApiError) -> (KsefApiError, Outcome) {
-        let outcome = decide::outcome_of(&refusal.classify());
-        let last = self.last_error.take().filter(|_| outcome != Outcome::Cancelled);
-        (last.unwrap_or(refusal), outcome)
     }
 
     /// Writes the loop's history and the report into the error.

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use crate::breaker::Breaker;
-use crate::call::{Call, Controls, Retry, Tries};
+use crate::call::{Call, Controls, Passes, Permits, Retry, Tries};
 use crate::error::{Failure, KsefApiError};
 use crate::lazy::Lazy;
 use crate::limiter::Limiter;
@@ -112,13 +112,14 @@ where
 {
     /// Takes a slot of this limiter for each attempt or request, and blocks it after a 429.
     pub fn limit(mut self, limiter: impl Borrow<Limiter>) -> Self {
-        self.controls().gates_mut().set_limiter(limiter.borrow().clone());
+        self.controls().permits = Permits::default();
+        self.controls().permits.add(limiter.borrow().clone());
         self
     }
 
     /// Fails at once while this breaker is open.
     pub fn breaker(mut self, breaker: impl Borrow<Breaker>) -> Self {
-        self.controls().gates_mut().set_breaker(breaker.borrow().clone());
+        self.controls().passes = Passes::of(breaker.borrow());
         self
     }
 

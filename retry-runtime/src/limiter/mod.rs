@@ -1,9 +1,9 @@
 //! Pacing under sliding-window limits.
 
-mod acquire;
 #[cfg(feature = "http")]
 mod config;
 mod leases;
+mod place;
 mod queue;
 mod quota;
 mod slots;
@@ -13,14 +13,13 @@ mod watchdog;
 use std::future::poll_fn;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Poll, ready};
 use std::time::Duration;
 use std::{fmt, io};
 
 use tokio::time::Instant;
 
-pub(crate) use acquire::Acquire;
-pub(crate) use queue::{Entry, WaitLimit};
+pub(crate) use place::Place;
+pub(crate) use queue::{Entry, Refusal, WaitLimit};
 pub use quota::Quota;
 pub(crate) use store::Stores;
 
@@ -113,13 +112,14 @@ impl Limiter {
     ///
     /// A waiter that is dropped uses no slot. Under a limit of 0 this waits until
     /// [`update`](Self::update) raises it, whereas a call with `limit = ...` fails at once.
+    #[expect(clippy::missing_panics_doc, reason = "it cannot")]
     pub async fn acquire(&self) -> Permit {
-        let mut acquire = Acquire::default();
-        poll_fn(|cx| match ready!(acquire.poll(self, WaitLimit::None, None, cx)) {
-            Ok(permit) => Poll::Ready(permit),
-            Err(_) => unreachable!("a waiter with no limit is never refused"),
-        })
-        .await
+        const NEVER_REFUSED: &str = "a waiter with no limit is never refused";
+        if let Some(permit) = self.try_acquire() {
+            return permit;
+        }
+        let mut place = Place::join(self, WaitLimit::None, Entry::default()).expect(NEVER_REFUSED);
+        poll_fn(|cx| place.poll(None, cx)).await.expect(NEVER_REFUSED)
     }
 
     /// Lets nothing start for `wait`, at most 24 hours. A longer block that is in force stands.
@@ -156,6 +156,14 @@ impl Limiter {
         queue.slots.quota = quota;
         queue.leases = store.is_some().then(Box::default);
         Self(Arc::new(Shared { queue: Mutex::new(queue), store, counter }))
+    }
+
+    /// A slot, if one can be had without joining the line.
+    #[inline]
+    pub(crate) fn try_acquire(&self) -> Option<Permit> {
+        let (now, mut queue) = (Instant::now(), self.queue());
+        let slot = queue.is_open(now).then(|| queue.slots.take(now))?;
+        Some(Permit { limiter: self.clone(), slot, lease: None })
     }
 
     pub(crate) fn counter(&self) -> Option<Counter> {
@@ -222,14 +230,16 @@ pub struct Permit {
 }
 
 impl Permit {
-    fn new(limiter: &Limiter, slot: SlotId, lease: Option<LeaseId>) -> Self {
-        Self { limiter: limiter.clone(), slot, lease }
-    }
-
-    /// Whether a request that starts now is still covered by this slot.
-    pub(crate) fn is_usable(&self) -> bool {
+    /// Gives the slot back unless it still covers a request that starts now.
+    pub(crate) fn if_usable(self) -> Option<Self> {
         let (now, mut queue) = (Instant::now(), self.limiter.queue());
-        !queue.is_blocked(now) && queue.slots.is_running(self.slot, now)
+        let is_usable = !queue.is_blocked(now) && queue.slots.is_running(self.slot, now);
+        drop(queue);
+        if is_usable {
+            return Some(self);
+        }
+        self.give_back();
+        None
     }
 
     /// Frees the slot at once, since nothing was sent with it.

@@ -56,7 +56,7 @@ enum Section {
 }
 
 /// A waiter's turn cannot come in time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Refusal {
     /// `None` if a limit is 0.
     pub(crate) retry_after: Option<Duration>,
@@ -138,7 +138,6 @@ impl Queue {
 
     pub(super) fn join(
         &mut self,
-        waker: &Waker,
         limit: WaitLimit,
         entry: Entry,
         now: Instant,
@@ -159,7 +158,7 @@ impl Queue {
         let ticket = next_in(section);
         self.tickets_given[section as usize] += 1;
         self.steps_allowed = self.steps_allowed.saturating_add(STEPS_PER_MOVE);
-        self.waiters.insert(ticket, Waiter { waker: waker.clone(), limit });
+        self.waiters.insert(ticket, Waiter { waker: Waker::noop().clone(), limit });
         Ok(ticket)
     }
 

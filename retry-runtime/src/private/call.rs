@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use crate::call::{Call, Controls, Ending, Tries, frame};
+use crate::call::{Call, Controls, Ending, Passes, Tries, frame};
 use crate::fallible::Fallible;
 use crate::lazy::Lazy;
 use crate::plan::Plan;
@@ -98,12 +98,12 @@ impl<P: Borrow<Plan>> Controlled<P> {
 
     #[inline]
     pub fn limit(&mut self, limiter: &Limiter) {
-        self.controls.gates_mut().set_limiter(limiter.clone());
+        self.controls.permits.add(limiter.clone());
     }
 
     #[inline]
     pub fn breaker(&mut self, breaker: &Breaker) {
-        self.controls.gates_mut().set_breaker(breaker.clone());
+        self.controls.passes = Passes::of(breaker);
     }
 
     #[inline]

@@ -56,7 +56,7 @@ impl<'a> Flight<'a> {
         let (call, is_deadline_set) = frame::with(|frames| {
             let host = (head.address.host, head.address.port);
             for limiter in inherited_limiters(frames, host, |it| target::is_counted_by(it, head)) {
-                controls.gates_mut().permits.add(limiter.clone());
+                controls.permits.add(limiter.clone());
             }
             let mut calls = frames.governing().zip(frames.bounding());
             let is_deadline_set = calls.any(|(it, _)| it.plan.policy.deadline().is_some());
@@ -108,7 +108,7 @@ impl<'a> Flight<'a> {
             if let Poll::Ready(output) = other.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));
             }
-            if wanted().is_some_and(|it| self.controls.limiters().any(|own| own.is(&it))) {
+            if wanted().is_some_and(|it| self.controls.permits.limiters().any(|own| own.is(&it))) {
                 self.controls.turn_back();
             }
             while alarm.poll_urgent(tick, cx).is_ready() {
@@ -122,7 +122,7 @@ impl<'a> Flight<'a> {
     }
 
     pub(super) fn holds_its_slots(&mut self) -> bool {
-        self.controls.gates_mut().permits.are_all_held()
+        self.controls.permits.are_all_held()
     }
 
     /// Whether the call around the request is running its body again after a 401.
@@ -232,8 +232,8 @@ impl<'a> Flight<'a> {
         let retrier = self.retrier(frames, failure, resend);
         if let Retrier::Request(depth) = retrier {
             self.lender = Some(depth);
-            for gates in frames.governing().take(depth + 1).filter_map(Frame::gates) {
-                gates.breakers().for_each(|it| self.controls.gates_mut().add_breaker_late(it));
+            for lent in frames.governing().take(depth + 1).filter_map(Frame::controls) {
+                lent.passes.breakers().for_each(|it| self.controls.passes.add_late(it));
             }
         }
         let depth = if let Retrier::Call(depth) = retrier { Some(depth) } else { self.lender };
@@ -243,8 +243,11 @@ impl<'a> Flight<'a> {
             (Retrier::Call(_), Some(call)) => call.attempt(),
             _ => self.tries.get_or_insert_default().failed(),
         };
-        let limiters = call.and_then(Frame::gates).into_iter().flat_map(|it| it.permits.limiters());
-        let is_paced = self.controls.limiters().chain(limiters).next().is_some();
+        let is_paced = call
+            .and_then(Frame::controls)
+            .into_iter()
+            .chain([&self.controls])
+            .any(|it| !it.permits.is_empty());
         let wait = decide::wait(&plan.policy, is_paced, attempts, failure, rand::random());
         let obstacles = self.controls.charge(failure, wait, &mut inside);
 
@@ -269,7 +272,7 @@ impl<'a> Flight<'a> {
             return Some(retry);
         };
         if failure.transient {
-            self.controls.gates_mut().permits.spend_if_others_wait();
+            self.controls.permits.spend_if_others_wait();
         }
         let is_worth_a_retry = decide::is_worth_a_retry(plan, failure);
         self.report(failure, inside.report.portable(), is_worth_a_retry, outcome, depth);
@@ -298,12 +301,10 @@ impl<'a> Flight<'a> {
 
     /// The error with which the request ends when it is not let in.
     pub(super) fn end_unadmitted(&mut self, refusal: KsefApiError) -> KsefApiError {
-        self.controls.turn_back();
         let tries = self.tries.get_or_insert_default();
-        let (has_failed, (error, outcome)) = (tries.failed() > 0, tries.error_for(refusal));
-        let (failure, mut report) = (error.classify(), error.history().report.clone());
-        self.controls.sign(&failure, &mut report);
-        self.report(&failure, report, has_failed, Some(outcome), self.lender);
+        let (has_failed, (error, report, outcome)) =
+            (tries.failed() > 0, self.controls.refuse(tries, refusal));
+        self.report(&error.classify(), report, has_failed, Some(outcome), self.lender);
         frame::with(|frames| {
             // If the call is running its body again for this request, it has a real error to give.
             let mut calls =
@@ -358,7 +359,7 @@ impl Drop for Flight<'_> {
             self.controls.leave(|_| Some(true));
             metrics::timed_out(self.name);
             let mut report = Report::default();
-            report.add_breakers(self.controls.breakers().map(Breaker::id));
+            report.add_breakers(self.controls.passes.breakers().map(Breaker::id));
             self.mark.ledgers().for_each(|it| _ = it.note(&report, false));
         } else if !self.controls.is_running() {
             self.controls.turn_back();

@@ -13,92 +13,49 @@ use crate::telemetry::{Name, events};
 /// A longer wait looks like a hang unless it is announced.
 const LONG_WAIT: Duration = Duration::from_secs(10);
 
-/// Allocates only if the caller has to wait. Dropping it leaves the line.
-#[derive(Default)]
-pub(crate) struct Acquire {
-    place: Option<Box<Place>>,
-    entry: Entry,
-}
-
-struct Place {
+/// Dropping it leaves the line.
+pub(crate) struct Place {
     limiter: Limiter,
     ticket: Ticket,
+    limit: WaitLimit,
     alarm: Alarm,
     since: Instant,
     is_announced: bool,
-    has_room: bool,
-}
-
-impl Acquire {
-    pub(crate) fn new(entry: Entry) -> Self {
-        Self { place: None, entry }
-    }
-
-    #[inline]
-    pub(crate) fn poll(
-        &mut self,
-        limiter: &Limiter,
-        limit: WaitLimit,
-        name: Option<Name>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Permit, Refusal>> {
-        let place = if let Some(place) = &mut self.place {
-            place
-        } else {
-            let now = Instant::now();
-            let mut queue = limiter.queue();
-            if queue.is_open(now) {
-                let slot = queue.slots.take(now);
-                drop(queue);
-                return Poll::Ready(Ok(Permit::new(limiter, slot, None)));
-            }
-            self.place.insert(Box::new(Place {
-                ticket: queue.join(cx.waker(), limit, self.entry, now)?,
-                limiter: limiter.clone(),
-                alarm: Alarm::default(),
-                since: now,
-                is_announced: false,
-                has_room: false,
-            }))
-        };
-        let result = ready!(place.poll(limit, name, cx));
-        self.place = None;
-        Poll::Ready(result)
-    }
-
     /// After a pending poll, whether a slot is free for this waiter, which waits only for the store
     /// or for those ahead to take theirs.
-    pub(crate) fn has_room(&self) -> bool {
-        self.place.as_ref().is_some_and(|place| place.has_room)
+    pub(crate) has_room: bool,
+}
+
+impl Place {
+    /// Poll it at once.
+    pub(crate) fn join(limiter: &Limiter, limit: WaitLimit, entry: Entry) -> Result<Self, Refusal> {
+        let since = Instant::now();
+        let ticket = limiter.queue().join(limit, entry, since)?;
+        let (limiter, alarm) = (limiter.clone(), Alarm::default());
+        Ok(Self { limiter, ticket, limit, alarm, since, is_announced: false, has_room: false })
     }
 
     /// After a pending poll, the time by which this expects to be polled again.
     pub(crate) fn next_poll(&self) -> Instant {
         // A store answers, or is given up on, well within a second.
         let soon = Instant::now() + Duration::from_secs(1);
-        self.place.as_ref().and_then(|place| place.alarm.at()).map_or(soon, |at| at.max(soon))
+        self.alarm.at().map_or(soon, |at| at.max(soon))
     }
-}
 
-impl Place {
-    fn poll(
+    pub(crate) fn poll(
         &mut self,
-        limit: WaitLimit,
         name: Option<Name>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Refusal>> {
         loop {
             let now = Instant::now();
             let mut queue = self.limiter.queue();
-            let turn = queue.check(self.ticket, cx.waker(), limit, now);
+            let turn = queue.check(self.ticket, cx.waker(), self.limit, now);
             let check = match turn {
                 Turn::Now => {
                     let lease = queue.leases.as_mut().and_then(|leases| leases.take());
-                    return Poll::Ready(Ok(Permit::new(
-                        &self.limiter,
-                        queue.slots.take(now),
-                        lease,
-                    )));
+                    let (limiter, slot) = (self.limiter.clone(), queue.slots.take(now));
+                    return Poll::Ready(Ok(Permit { limiter, slot, lease }));
                 }
                 Turn::Refused(refusal) => return Poll::Ready(Err(refusal)),
                 _ if queue.begin_asking(now) => {
