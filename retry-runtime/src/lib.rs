@@ -107,8 +107,6 @@ mod text;
 
 pub use retry_macros::{Classify, ksef_retry};
 
-#[cfg(any(feature = "reqwest", feature = "reqwest-012", feature = "tower"))]
-pub use adapter::{AccessToken, Adapter};
 pub use breaker::{Breaker, BreakerState};
 pub use call::{Retry, current_attempt};
 #[cfg(feature = "tower")]
@@ -128,3 +126,5 @@ pub use polling::{
     Coalescer, PollPolicy, PollPolicyBuilder, Reading, Subscriber, Watch, poll_until,
 };
 pub use progress::Progress;
+#[cfg(any(feature = "reqwest", feature = "reqwest-012", feature = "tower"))]
+pub use {adapter::Adapter, request::AccessToken};

@@ -1,14 +1,12 @@
 //! One value that holds a client's settings, and applies them to every request.
 
 mod base;
-mod token;
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use http::{HeaderMap, Method};
-pub use token::AccessToken;
 
 use crate::breaker::Breaker;
 use crate::budget::RetryBudget;
@@ -18,10 +16,11 @@ use crate::ksef::{ContextLimiters, route};
 use crate::limiter::Limiter;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
-use crate::request::{Head, Hooks, LONGEST_BODY, Options, ReadMode, Target};
+use crate::request::{
+    AccessToken, Head, Hooks, LONGEST_BODY, Options, ReadMode, Target, TokenCache,
+};
 use crate::sync::lock;
 use base::Base;
-use token::TokenCache;
 
 /// Paces, authorises, times, guards and retries every request that goes through it.
 ///

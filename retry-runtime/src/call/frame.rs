@@ -22,7 +22,7 @@ thread_local!(static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null())
 pub(crate) struct Frame<'a> {
     pub(crate) plan: &'a Plan,
     tries: &'a Cell<Option<Box<Tries>>>,
-    controls: Option<&'a Controls>,
+    pub(crate) controls: Option<&'a Controls>,
     parent: Option<&'a Frame<'a>>,
 }
 
@@ -114,11 +114,7 @@ impl<'a> Frames<'a> {
     }
 }
 
-impl<'a> Frame<'a> {
-    pub(crate) fn controls(&self) -> Option<&'a Controls> {
-        self.controls
-    }
-
+impl Frame<'_> {
     pub(crate) fn attempt(&self) -> u32 {
         self.with_tries(|tries| tries.as_deref().map_or(0, Tries::failed).saturating_add(1))
     }

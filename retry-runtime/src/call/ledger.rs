@@ -25,7 +25,7 @@ pub(crate) struct Inside {
 #[derive(Default)]
 struct Entries {
     inside: Inside,
-    /// When its last request or wait ended, or is due to. Kept only where a timeout goes by it.
+    /// When its last request or wait ended, or is due to.
     busy_until: Option<Instant>,
     /// The shared runs that it waits for, whose requests and waits count as its own for a timeout.
     followed: Vec<Arc<Ledger>>,
@@ -41,13 +41,13 @@ impl Ledger {
         lock(&self.0).inside.clone()
     }
 
-    /// Changes one mark's share of the counts. With `until`, the mark is or was busy until then.
-    pub(super) fn recount(&self, old: Counts, new: Counts, until: Option<Instant>) {
+    /// Changes one mark's share of the counts. A busy mark is `due` to end then, or else now.
+    pub(super) fn recount(&self, old: Counts, new: Counts, due: Option<Instant>) {
         let entries = &mut *lock(&self.0);
         entries.inside.counts.replace(old, new);
-        if until.is_some() {
+        if old.is_busy() || new.is_busy() {
             let of_others = entries.busy_until.filter(|_| entries.inside.counts.is_busy());
-            entries.busy_until = until.max(of_others);
+            entries.busy_until = due.or_else(|| Some(Instant::now())).max(of_others);
         }
     }
 

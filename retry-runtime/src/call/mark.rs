@@ -17,13 +17,8 @@ use crate::plan::Kind;
 #[derive(Default)]
 pub(crate) struct Mark {
     counts: Counts,
-    holders: SmallVec<[Holder; 1]>,
-}
-
-struct Holder {
-    ledger: Arc<Ledger>,
-    idempotent: Option<bool>,
-    has_timeout: bool,
+    /// Each with the `idempotent` under which it sees the mark.
+    holders: SmallVec<[(Arc<Ledger>, Option<bool>); 1]>,
 }
 
 impl Mark {
@@ -42,17 +37,11 @@ impl Mark {
             for (at, (frame, idempotent)) in frames.with_idempotent().enumerate() {
                 // Unless the future has moved, the first one tried is the one.
                 let (before, from_here) = self.holders[..known].split_at(at.min(known));
-                if !from_here
-                    .iter()
-                    .chain(before)
-                    .any(|holder| frame.with_ledger(|it| Arc::ptr_eq(it, &holder.ledger)))
-                {
-                    // The timeouts of a shared run's followers go by its ledger.
-                    let has_timeout = frame.plan.policy.attempt_timeout().is_some()
-                        || frame.plan.kind == Kind::SharedRun;
-                    let holder = Holder { ledger: frame.ledger(), idempotent, has_timeout };
-                    holder.recount(Counts::default(), self.counts, None);
-                    self.holders.push(holder);
+                let mut holders = from_here.iter().chain(before);
+                if !frame.with_ledger(|own| holders.any(|(it, _)| Arc::ptr_eq(it, own))) {
+                    let ledger = frame.ledger();
+                    ledger.recount(Counts::default(), self.counts.under(idempotent), None);
+                    self.holders.push((ledger, idempotent));
                 }
             }
         });
@@ -64,8 +53,8 @@ impl Mark {
 
     /// While the counts are busy, no attempt times out before `due`, polled or not.
     pub(crate) fn set(&mut self, counts: Counts, due: Option<Instant>) {
-        for holder in &self.holders {
-            holder.recount(self.counts, counts, due);
+        for (ledger, said) in &self.holders {
+            ledger.recount(self.counts.under(*said), counts.under(*said), due);
         }
         self.counts = counts;
     }
@@ -90,7 +79,7 @@ impl Mark {
     }
 
     pub(crate) fn ledgers(&self) -> impl Iterator<Item = &Ledger> {
-        self.holders.iter().map(|holder| &*holder.ledger)
+        self.holders.iter().map(|(ledger, _)| &**ledger)
     }
 }
 
@@ -99,14 +88,6 @@ impl Drop for Mark {
         if self.counts.running > 0 || self.counts.is_busy() {
             self.set(self.counts.at_rest(), None);
         }
-    }
-}
-
-impl Holder {
-    fn recount(&self, old: Counts, new: Counts, due: Option<Instant>) {
-        let is_timed = self.has_timeout && (old.is_busy() || new.is_busy());
-        let until = is_timed.then(|| due.unwrap_or_else(Instant::now));
-        self.ledger.recount(old.under(self.idempotent), new.under(self.idempotent), until);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::frame::{self, Frame};
+use super::frame;
 use crate::breaker::{Breaker, Pass, Probe};
 use crate::error::{Delivery, ErrorKind, KsefApiError};
 
@@ -54,7 +54,7 @@ impl Passes {
 
 fn is_inside(probe: Probe) -> bool {
     frame::with(|frames| {
-        frames.all().filter_map(Frame::controls).map(|it| &it.passes).any(|passes| {
+        frames.all().filter_map(|it| it.controls).map(|it| &it.passes).any(|passes| {
             let mut held = passes.held.iter().filter_map(|(_, pass)| pass.as_ref());
             passes.is_part_of_every_probe || held.any(|pass| pass.is(probe))
         })

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::frame::{self, Frame};
+use super::frame;
 use super::ledger::Ledger;
 use super::mark::Mark;
 use super::slots;
@@ -65,7 +65,7 @@ impl SharedRun {
     pub(crate) fn share(&self, has_failed: bool) {
         let mut own = Report::default();
         frame::with(|frames| {
-            let controls = frames.all().filter_map(Frame::controls);
+            let controls = frames.all().filter_map(|it| it.controls);
             own.add_breakers(controls.flat_map(|it| it.passes.breakers()).map(Breaker::id));
         });
         let report = Report { veto: None, ..self.ledger.note(&own, false) };

@@ -159,7 +159,7 @@ pub(crate) fn inherited_limiters<'a>(
     (host, port): (&str, Option<u16>),
     counts: impl Fn(Counter) -> bool,
 ) -> impl Iterator<Item = &'a Limiter> {
-    let all = frames.governing().filter_map(|frame| Some((frame, frame.controls()?)));
+    let all = frames.governing().filter_map(|frame| Some((frame, frame.controls?)));
     let all = all.flat_map(|(frame, own)| own.permits.limiters().map(move |it| (frame, it)));
     let is_needed = move |(frame, limiter): &(&Frame<'_>, &Limiter)| {
         limiter.counter().map_or_else(|| frame.ledger().is_first_host(host, port), &counts)
@@ -170,7 +170,7 @@ pub(crate) fn inherited_limiters<'a>(
 /// The slot that an enclosing attempt took of this limiter, unless something has used it.
 pub(super) fn take_over(wanted: &Limiter) -> Option<Permit> {
     let permit = frame::with(|frames| {
-        let held = frames.all().filter_map(Frame::controls).flat_map(|it| &it.permits.held);
+        let held = frames.all().filter_map(|it| it.controls).flat_map(|it| &it.permits.held);
         held.filter(|(limiter, _)| limiter.is(wanted)).find_map(|(_, permit)| lock(permit).take())
     })?;
     permit.if_usable()

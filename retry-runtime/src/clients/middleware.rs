@@ -21,7 +21,7 @@ impl Middleware for Adapter {
     // What `#[async_trait]` would write.
     fn handle<'a, 'b, 'c, 'future>(
         &'a self,
-        request: Request,
+        mut request: Request,
         extensions: &'b mut Extensions,
         next: Next<'c>,
     ) -> Pin<Box<dyn Future<Output = Result<Response, Error>> + Send + 'future>>
@@ -31,12 +31,9 @@ impl Middleware for Adapter {
         'c: 'future,
     {
         pin_in_place(move || async move {
-            let mut sender = {
-                let transport = Reqwest::new(Rest { next, extensions }, request);
-                let prepared = self.prepare(&transport.head(), ReadMode::Ahead);
-                Sender::new(transport, prepared)
-            };
-            let received = match sender.send().await {
+            let mut transport = Reqwest::new(Rest { next, extensions }, &mut request);
+            let prepared = self.prepare(&transport.head(), ReadMode::Ahead);
+            let received = match Sender::new(&mut transport, prepared).send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
                     Some(Ok(received)) => received,
@@ -44,7 +41,7 @@ impl Middleware for Adapter {
                     None => return Err(Error::middleware(failed.error)),
                 },
             };
-            Ok(rebuild(received, sender.transport.take_last_url()))
+            Ok(rebuild(received, transport.take_last_url()))
         })
     }
 }

@@ -61,11 +61,11 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (service, body_len) = (self.inner.clone(), request.body().size_hint().exact());
-        let (adapter, transport) =
+        let (adapter, mut transport) =
             (self.adapter.clone(), Inner { service, readying: None, request, body_len });
         pin_in_place(move || async move {
             let prepared = adapter.prepare(&transport.head(), ReadMode::Ahead);
-            let received = match Sender::new(transport, prepared).send().await {
+            let received = match Sender::new(&mut transport, prepared).send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
                     Some(Ok(received)) => received,

@@ -10,11 +10,10 @@ use tokio::time::Instant;
 use super::options::{Options, ReadMode};
 use super::target::{self, Safety, Target};
 use super::timer::Timer;
-use super::transport::Head;
+use super::transport::Transport;
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
-use crate::budget::RetryBudget;
-use crate::call::frame::{self, Frame, Frames};
+use crate::call::frame::{self, Frames};
 use crate::call::{Controls, Ending, Inside, Mark, Retry, Tries, admit_write, inherited_limiters};
 use crate::decide::{self, Counts, Enclosing, Resend, Retrier, Situation};
 use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError, Report, Veto};
@@ -33,27 +32,26 @@ pub(super) struct Flight<'a> {
     pub(super) target: Target,
     /// The adapter's plan, if no call encloses the request. It is then a call in itself.
     own_plan: Option<&'a Plan>,
-    budget: Option<&'a RetryBudget>,
+    pub(super) options: Options<'a>,
     started: Stopwatch,
     controls: Controls,
     timer: Timer,
     tries: Lazy<Tries>,
     mark: Mark,
-    hands_response_on: bool,
     /// How many attempts further out the call is under whose timing it has been retried in place.
     lender: Option<usize>,
 }
 
 impl<'a> Flight<'a> {
-    /// `controls` has the adapter's limiters and breaker.
+    /// Call it from the request's first poll, so that it finds the calls around it. `controls` has
+    /// the adapter's limiters and breaker.
     pub(super) fn new(
-        head: &Head<'_>,
-        target: Target,
-        options: &Options<'a>,
-        mut controls: Controls,
-        timer: Timer,
+        transport: &mut impl Transport,
+        (target, options, mut controls): (Target, Options<'a>, Controls),
     ) -> Self {
+        let timer = Timer::new(options.plan, &target, transport.watch_upload());
         let (call, is_deadline_set) = frame::with(|frames| {
+            let head = &transport.head();
             let host = (head.address.host, head.address.port);
             for limiter in inherited_limiters(frames, host, |it| target::is_counted_by(it, head)) {
                 controls.permits.add(limiter.clone());
@@ -62,16 +60,14 @@ impl<'a> Flight<'a> {
             let is_deadline_set = calls.any(|(it, _)| it.plan.policy.deadline().is_some());
             (frames.innermost_call().map(|call| call.plan.name), is_deadline_set)
         });
-        controls.start(
-            options.plan.filter(|_| !is_deadline_set).and_then(|it| it.policy.deadline()),
-            true,
-        );
+        let allowed = options.plan.filter(|_| !is_deadline_set).and_then(|it| it.policy.deadline());
+        controls.start(allowed, true);
         let own_plan = options.plan.filter(|_| call.is_none());
         Self {
             name: call.unwrap_or(Name::Given(options.name)),
             target,
             own_plan,
-            budget: options.budget,
+            options,
             started: own_plan.map(|_| Stopwatch::start()).unwrap_or_default(),
             controls,
             timer,
@@ -80,7 +76,6 @@ impl<'a> Flight<'a> {
                 running: (!target.is_anonymous()).into(),
                 ..Counts::default()
             }),
-            hands_response_on: options.read_mode == ReadMode::Ahead,
             lender: None,
         }
     }
@@ -152,7 +147,7 @@ impl<'a> Flight<'a> {
     }
 
     /// Marks the request as sent before it goes out, so that the mark stands if the future is
-    /// dropped. Gives the earlier counts, to pass to `mark_refused` and `mark_ended`.
+    /// dropped. Gives the earlier counts, to pass to `mark_ended`.
     pub(super) fn mark_sent(&mut self) -> Counts {
         let before = Counts { sends: self.mark.counts().sends + 1, ..self.mark.counts() };
         let (doubt, Counts { running, sends, retries, .. }) =
@@ -161,11 +156,6 @@ impl<'a> Flight<'a> {
         self.mark
             .set(Counts { running, sends, retries, in_flight: 1, ..doubt }, self.timer.start());
         before
-    }
-
-    /// Takes the mark back as soon as the status shows a refusal, however slow its body is.
-    pub(super) fn mark_refused(&mut self, before: Counts) {
-        self.mark.set(Counts { in_flight: 1, ..before }, None);
     }
 
     /// Marks how a sending ended, and says whether a write may have taken effect.
@@ -191,7 +181,7 @@ impl<'a> Flight<'a> {
     /// Ends a sending that shows the service to be up: a success, or a 401 that renews the token.
     pub(super) fn leave(&mut self, has_worked: bool) {
         self.controls.leave(|_| Some(false));
-        self.budget.filter(|_| has_worked).inspect(|budget| budget.earn());
+        self.options.budget.filter(|_| has_worked).inspect(|budget| budget.earn());
         if has_worked && self.own_plan.is_some() {
             let attempts = self.tries.as_deref().map_or(0, Tries::failed).saturating_add(1);
             metrics::succeeded(self.name, attempts, false, self.started);
@@ -206,7 +196,7 @@ impl<'a> Flight<'a> {
         has_new_token: bool,
     ) -> Option<Retry> {
         error.history().maybe_processed |= self.mark.counts().maybe_processed > 0;
-        let stays_in_place = self.hands_response_on || self.lender.is_some();
+        let stays_in_place = self.options.read_mode == ReadMode::Ahead || self.lender.is_some();
         let resend = Resend {
             has_copy,
             is_redeem: self.is_spent_redeem(),
@@ -228,11 +218,11 @@ impl<'a> Flight<'a> {
 
     fn judge(&mut self, frames: Frames<'_>, failure: &Failure, resend: Resend) -> Option<Retry> {
         let mut inside = self.tries.get_or_insert_default().close(failure);
-        inside.report.budget = self.budget.filter(|_| failure.shows_strain()).cloned();
+        inside.report.budget = self.options.budget.filter(|_| failure.shows_strain()).cloned();
         let retrier = self.retrier(frames, failure, resend);
         if let Retrier::Request(depth) = retrier {
             self.lender = Some(depth);
-            for lent in frames.governing().take(depth + 1).filter_map(Frame::controls) {
+            for lent in frames.governing().take(depth + 1).filter_map(|it| it.controls) {
                 lent.passes.breakers().for_each(|it| self.controls.passes.add_late(it));
             }
         }
@@ -244,7 +234,7 @@ impl<'a> Flight<'a> {
             _ => self.tries.get_or_insert_default().failed(),
         };
         let is_paced = call
-            .and_then(Frame::controls)
+            .and_then(|it| it.controls)
             .into_iter()
             .chain([&self.controls])
             .any(|it| !it.permits.is_empty());

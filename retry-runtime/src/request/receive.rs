@@ -69,9 +69,9 @@ impl<B: Body + Unpin> Received<B> {
     /// firewall's page for the document that it asked for.
     pub(super) async fn read<T: Transport<Body = B>>(
         &mut self,
-        &Options { read_mode, max_body_bytes: max_bytes, .. }: &Options<'_>,
         flight: &mut Flight<'_>,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
+        let Options { read_mode, max_body_bytes: max_bytes, .. } = flight.options;
         let (status, target) = (self.head.status, flight.target);
         if !status.is_success() {
             // If the body is lost or late, the status and headers alone decide.

@@ -7,11 +7,11 @@ use std::task::Poll;
 
 use super::flight::Flight;
 use super::notices;
-use super::options::{Bearer, Options, ReadMode};
+use super::options::{Options, ReadMode};
 use super::receive::{Failed, Received};
 use super::secrets::Secrets;
 use super::target::Target;
-use super::timer::Timer;
+use super::token::Bearer;
 use super::transport::{Dispatch, Sent, Transport};
 use crate::call::{Controls, Ending};
 use crate::decide;
@@ -20,64 +20,49 @@ use crate::telemetry::metrics;
 
 /// One request on its way.
 pub(crate) struct Sender<'a, T> {
-    pub(crate) transport: T,
-    options: Options<'a>,
+    transport: &'a mut T,
     flight: Flight<'a>,
+    /// The last sending got a 401, and another token is worth a try.
+    has_renewed: bool,
 }
 
 impl<'a, T: Transport> Sender<'a, T> {
-    /// Call it from the request's first poll, so that it finds the calls around it.
-    pub(crate) fn new(
-        mut transport: T,
-        (target, options, controls): (Target, Options<'a>, Controls),
-    ) -> Self {
-        let timer = Timer::new(options.plan, &target, transport.watch_upload());
-        let flight = Flight::new(&transport.head(), target, &options, controls, timer);
-        Self { transport, options, flight }
+    pub(crate) fn new(transport: &'a mut T, prepared: (Target, Options<'a>, Controls)) -> Self {
+        Self { flight: Flight::new(transport, prepared), transport, has_renewed: false }
     }
 
     pub(crate) async fn send(&mut self) -> Result<Received<T::Body>, Failed<T>> {
         // What the caller gets if the next attempt is ruled out.
         let mut behind = None;
-        let mut has_renewed = false;
         loop {
-            let mut failed = match self.admit(has_renewed).await {
+            let mut failed = match self.admit().await {
                 Err(refusal) => {
                     return Err(Failed { error: self.flight.end_unadmitted(refusal), behind });
                 }
                 Ok(Err(no_token)) => no_token.into(),
-                Ok(Ok(token)) => {
-                    let (failed, is_own_401) = match self.exchange(token.as_ref()).await {
-                        Ok(received) => return Ok(received),
-                        Err(failure) => failure,
-                    };
-                    // A stream cannot go again, so the body that makes it runs again in its place.
-                    let is_second =
-                        has_renewed || (!self.transport.has_body() && Flight::follows_a_401());
-                    let rejected = self.options.tokens.zip(token).filter(|_| is_own_401);
-                    has_renewed =
-                        rejected.is_some_and(|(tokens, it)| tokens.reject(it.number, is_second));
-                    if has_renewed && self.transport.has_body() {
+                Ok(Ok(token)) => match self.exchange(token).await {
+                    Ok(received) => return Ok(received),
+                    Err(_) if self.has_renewed && self.transport.has_body() => {
                         self.flight.leave(false);
                         continue;
                     }
-                    failed
-                }
+                    Err(failed) => failed,
+                },
             };
-            failed.behind.take_if(|_| self.options.read_mode != ReadMode::Ahead);
-            let retry =
-                self.flight.retry_or_report(&failed.error, self.transport.has_body(), has_renewed);
+            let Self { transport, flight, has_renewed } = self;
+            failed.behind.take_if(|_| flight.options.read_mode != ReadMode::Ahead);
+            let retry = flight.retry_or_report(&failed.error, transport.has_body(), *has_renewed);
             let Some(retry) = retry else { return Err(failed) };
-            self.options.hooks.inspect(|hooks| hooks.on_retry(&failed.error, &retry));
+            flight.options.hooks.inspect(|hooks| hooks.on_retry(&failed.error, &retry));
             behind = failed.behind;
         }
     }
 
     /// Waits until the request has its slots, a good token and a ready client, all at once. The
     /// outer error is a refusal, and the inner one is the token source's.
-    async fn admit(&mut self, mut needs_fresh_token: bool) -> Ending<Ending<Option<Bearer>>> {
-        let (Self { transport, options, flight }, mut awaited, mut was_spared) =
-            (self, None, false);
+    async fn admit(&mut self) -> Ending<Ending<Option<Bearer>>> {
+        let Self { transport, flight, has_renewed } = self;
+        let (mut awaited, mut was_spared, mut needs_fresh_token) = (None, false, *has_renewed);
         loop {
             poll_fn(|cx| {
                 let admitted = flight.poll_admission(cx);
@@ -88,7 +73,7 @@ impl<'a, T: Transport> Sender<'a, T> {
             })
             .await?;
             let mut token = None;
-            if let Some(tokens) = options.tokens {
+            if let Some(tokens) = flight.options.tokens {
                 // A second 401 is final, and the wait for a slot may have outlasted the renewed token.
                 needs_fresh_token = needs_fresh_token && !tokens.reject_if_in_doubt();
                 token = tokens.current(awaited);
@@ -113,14 +98,10 @@ impl<'a, T: Transport> Sender<'a, T> {
         }
     }
 
-    /// Sends once and reads the answer. A failure also says whether it is a 401 from the server
-    /// that the request was for.
-    async fn exchange(
-        &mut self,
-        token: Option<&Bearer>,
-    ) -> Result<Received<T::Body>, (Failed<T>, bool)> {
-        let Self { transport, options, flight } = self;
-        let (target, token) = (flight.target, token.map(|token| &token.header));
+    /// Sends once and reads the answer.
+    async fn exchange(&mut self, bearer: Option<Bearer>) -> Result<Received<T::Body>, Failed<T>> {
+        let Self { transport, flight, has_renewed } = self;
+        let (target, token) = (flight.target, bearer.as_ref().map(|it| &it.header));
         let is_write = target.is_write();
         let before = flight.mark_sent();
         let sent = {
@@ -135,14 +116,14 @@ impl<'a, T: Transport> Sender<'a, T> {
         let mut failed = match sent {
             Ok(Sent { result: Ok(response), .. }) => {
                 if !is_taken && Delivery::of_status(response.status().as_u16()).had_no_effect() {
-                    known = Some(Delivery::Refused);
-                    flight.mark_refused(before);
+                    // The mark is taken back at once, however slow the error's body is.
+                    flight.mark_ended(before, *known.insert(Delivery::Refused), false);
                 }
                 notices::log(response.headers(), flight.name, target.route, || {
-                    Secrets::of(transport, token)
+                    Secrets::of(*transport, token)
                 });
                 let mut received = Received::new(response, is_write);
-                match received.read::<T>(options, flight).await {
+                match received.read::<T>(flight).await {
                     Ok(None) => {
                         flight.mark_ended(before, known.unwrap_or(Delivery::Unrelated), true);
                         metrics::attempt_ended(flight.name, None);
@@ -158,15 +139,19 @@ impl<'a, T: Transport> Sender<'a, T> {
             }
             Err(cutoff) => cutoff.into(),
         };
-        Secrets::of(transport, token).remove_from(&mut failed.error);
+        Secrets::of(*transport, token).remove_from(&mut failed.error);
         let delivery = known.unwrap_or(failed.error.facts_mut().delivery);
         if flight.mark_ended(before, delivery, false) {
             failed.error = failed.error.of_write();
         }
-        options.hooks.inspect(|hooks| hooks.judge(&mut failed.error));
+        flight.options.hooks.inspect(|hooks| hooks.judge(&mut failed.error));
         metrics::attempt_ended(flight.name, Some(&failed.error.classify()));
-        let is_own_401 =
+        let is_rejected =
             decide::rejects_token(failed.error.status_code(), delivery, was_redirected);
-        Err((failed, is_own_401))
+        // A stream cannot go again, so the body that makes it runs again in its place.
+        let is_second = *has_renewed || (!transport.has_body() && Flight::follows_a_401());
+        let rejected = flight.options.tokens.zip(bearer).filter(|_| is_rejected);
+        *has_renewed = rejected.is_some_and(|(tokens, it)| tokens.reject(it.number, is_second));
+        Err(failed)
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::plan::Plan;
 
 /// How long an adapter waits for an answer, or for more of a body, unless a timeout is set.
-pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(100);
+pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(100);
 /// An upload gets a second more for each this many bytes.
 const SLOWEST_UPLOAD: u64 = 16 << 10;
 /// How much of an upload that is watched can be on its way unseen.

@@ -46,17 +46,17 @@ pub(crate) trait Execute {
     }
 }
 
-pub(crate) struct Reqwest<X> {
+pub(crate) struct Reqwest<'a, X> {
     executor: X,
-    request: Request,
+    request: &'a mut Request,
     has_body: bool,
     /// The URL of the last response, which an `http::Response` has no place for. Kept only where
     /// it is not the request's.
     moved_to: Option<Box<Url>>,
 }
 
-impl<X: Execute> Reqwest<X> {
-    pub(crate) fn new(executor: X, request: Request) -> Self {
+impl<'a, X: Execute> Reqwest<'a, X> {
+    pub(crate) fn new(executor: X, request: &'a mut Request) -> Self {
         Self { executor, request, has_body: true, moved_to: None }
     }
 
@@ -66,7 +66,7 @@ impl<X: Execute> Reqwest<X> {
     }
 
     fn copy(&mut self) -> Request {
-        let request = &mut self.request;
+        let request = &mut *self.request;
         // `try_clone` allocates a map of extensions, in which a client reads only the timeout.
         if request.body().is_none()
             && request.timeout().is_none()
@@ -86,7 +86,7 @@ impl<X: Execute> Reqwest<X> {
     }
 }
 
-impl<X: Execute> Transport for Reqwest<X> {
+impl<X: Execute> Transport for Reqwest<'_, X> {
     type Body = Body;
     type Error = X::Error;
 
@@ -194,43 +194,45 @@ impl Execute for Client {
 
 impl Sealed for RequestBuilder {
     fn send_through(self, adapter: Adapter, idempotent: Option<bool>) -> Running {
-        pin_in_place(|| send(self, LONGEST_BODY, Some(adapter), idempotent))
+        send(self, LONGEST_BODY, Some(adapter), idempotent)
     }
 }
 
 impl SendKsef for RequestBuilder {
-    /// Boxed, so that it does not swell the caller's future.
     async fn send_ksef_with_limit(self, max_bytes: usize) -> Result<KsefResponse, KsefApiError> {
-        pin_in_place(|| send(self, max_bytes, None, None)).await
+        send(self, max_bytes, None, None).await
     }
 }
 
-async fn send(
+/// Boxed, so that it does not swell the caller's future.
+fn send(
     builder: RequestBuilder,
     max_body_bytes: usize,
     adapter: Option<Adapter>,
     idempotent: Option<bool>,
-) -> Result<KsefResponse, KsefApiError> {
-    let mut sender = {
-        let (client, request) = builder.build_split();
-        let transport = Reqwest::new(client, request.map_err(|error| error::explain(&error))?);
-        let (head, read_mode) = (transport.head(), ReadMode::Whole);
-        let mut prepared = match &adapter {
-            Some(adapter) => adapter.prepare(&head, read_mode),
-            None => (
-                Target::of(&head, None),
-                Options { max_body_bytes, ..Options::new(read_mode) },
-                Controls::default(),
-            ),
+) -> Running {
+    let (client, mut request) = builder.build_split();
+    pin_in_place(move || async move {
+        let request = request.as_mut().map_err(|error| error::explain(error))?;
+        let mut transport = Reqwest::new(client, request);
+        let mut sender = {
+            let (head, read_mode) = (transport.head(), ReadMode::Whole);
+            let mut prepared = match &adapter {
+                Some(adapter) => adapter.prepare(&head, read_mode),
+                None => {
+                    let options = Options { max_body_bytes, ..Options::new(read_mode) };
+                    (Target::of(&head, None), options, Controls::default())
+                }
+            };
+            idempotent.inspect(|&it| prepared.0.declare(it));
+            if super::LEAKS_TOKENS
+                && prepared.1.tokens.is_some()
+                && !redirect::is_under_control(&transport.executor)
+            {
+                return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
+            }
+            Sender::new(&mut transport, prepared)
         };
-        idempotent.inspect(|&it| prepared.0.declare(it));
-        if super::LEAKS_TOKENS
-            && prepared.1.tokens.is_some()
-            && !redirect::is_under_control(&transport.executor)
-        {
-            return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
-        }
-        Sender::new(transport, prepared)
-    };
-    sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)
+        sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)
+    })
 }

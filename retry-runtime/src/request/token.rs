@@ -11,13 +11,13 @@ use tokio::sync::Notify;
 use tokio::task;
 use tokio::time::{Instant, timeout};
 
+use super::timer::LONGEST_SILENCE;
 use crate::alarm::Alarm;
 use crate::call::{Controls, frame, run_once};
 use crate::error::{Classify, Delivery, ErrorKind, KsefApiError, Report};
 use crate::limiter::Limiter;
 use crate::plan::{Kind, Plan};
 use crate::policy::{LONGEST_BLOCK, RetryPolicy};
-use crate::request::{Bearer, LONGEST_SILENCE, Tokens};
 use crate::sync::lock;
 
 /// A token is renewed when a tenth of its life is left, or this much if that is less.
@@ -78,7 +78,7 @@ impl fmt::Debug for AccessToken {
 type Fetch = Pin<Box<dyn Future<Output = Result<AccessToken, KsefApiError>> + Send>>;
 
 #[derive(Clone)]
-pub(super) struct TokenCache(Arc<Shared>);
+pub(crate) struct TokenCache(Arc<Shared>);
 
 struct Shared {
     source: Box<dyn Fn() -> Fetch + Send + Sync>,
@@ -105,6 +105,12 @@ struct Running {
     wanted: Option<Limiter>,
 }
 
+#[derive(Clone)]
+pub(super) struct Bearer {
+    pub(super) header: HeaderValue,
+    pub(super) number: u64,
+}
+
 struct Token {
     bearer: Bearer,
     fetched: Instant,
@@ -116,7 +122,7 @@ struct Token {
 }
 
 impl TokenCache {
-    pub(super) fn new<F, Fut>(source: F) -> Self
+    pub(crate) fn new<F, Fut>(source: F) -> Self
     where
         F: Fn() -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<AccessToken, KsefApiError>> + Send + 'static,
@@ -125,7 +131,8 @@ impl TokenCache {
         Self(Arc::new(Shared { source, state: Mutex::default(), changed: Notify::new() }))
     }
 
-    async fn wait_for_fetch(&self) -> Result<u64, KsefApiError> {
+    /// Waits for a new token, and gives its number.
+    pub(super) async fn renew(&self) -> Result<u64, KsefApiError> {
         let ended_before = lock(&self.0.state).fetches_ended;
         let (mut pulse, mut missed_beats) = (0, 0);
         loop {
@@ -154,10 +161,9 @@ impl TokenCache {
             _ = timeout(BEAT, changed).await;
         }
     }
-}
 
-impl Tokens for TokenCache {
-    fn current(&self, awaited: Option<u64>) -> Option<Bearer> {
+    /// The token to send now, unless it has to be renewed. `awaited` is what `renew` last gave.
+    pub(super) fn current(&self, awaited: Option<u64>) -> Option<Bearer> {
         let (mut state, now) = (lock(&self.0.state), Instant::now());
         let is_source_resting = state.is_resting(now);
         let token = state.token.as_mut()?;
@@ -173,15 +179,14 @@ impl Tokens for TokenCache {
         })
     }
 
-    fn renew(&self) -> Pin<Box<dyn Future<Output = Result<u64, KsefApiError>> + Send + '_>> {
-        Box::pin(self.wait_for_fetch())
-    }
-
-    fn wanted(&self) -> Option<Limiter> {
+    /// The limiter for which the running fetch is waiting.
+    pub(super) fn wanted(&self) -> Option<Limiter> {
         lock(&self.0.state).fetch.as_ref()?.wanted.clone()
     }
 
-    fn reject(&self, number: u64, is_second: bool) -> bool {
+    /// The server has refused the token with this number. Says whether another is worth a try, which
+    /// it is not after a request's second 401 in a row.
+    pub(super) fn reject(&self, number: u64, is_second: bool) -> bool {
         let mut state = lock(&self.0.state);
         let Some(token) = state.token.as_mut().filter(|token| token.bearer.number == number) else {
             return !is_second;
@@ -191,7 +196,8 @@ impl Tokens for TokenCache {
         state.token.take_if(|_| !is_kept).is_some()
     }
 
-    fn reject_if_in_doubt(&self) -> bool {
+    /// Drops the token if it may have expired unnoticed, and says whether it did.
+    pub(super) fn reject_if_in_doubt(&self) -> bool {
         let is_in_doubt = |it: &mut Token| it.expires.is_none() && it.fetched.elapsed() > FRESH;
         lock(&self.0.state).token.take_if(is_in_doubt).is_some()
     }
