@@ -60,12 +60,12 @@ impl Budget {
         state.apply();
     }
 
-    fn limiter(&self, key @ (group, route): Key) -> Limiter {
+    pub(super) fn limiter(&self, key @ (group, route): Key) -> Limiter {
         let mut state = lock(&self.state);
         if let Some(limiter) = state.limiters.get(&key) {
             return limiter.clone();
         }
-        let store = self.stores.as_ref().map(|stores| {
+        let store = self.stores.clone().map(|stores| {
             let name = match route {
                 Some((method, template)) => format!("{}:{method}{template}", group.name()),
                 None => group.name().to_owned(),

@@ -9,6 +9,7 @@ use std::{fmt, io};
 use tokio::time::Instant;
 
 use super::context::{Budget, ContextLimiters};
+use super::group::Group;
 use crate::limiter::Stores;
 use crate::limiter::store::disk::Disk;
 use crate::sync::lock;
@@ -65,10 +66,10 @@ impl KsefLimiters {
         // Firms that each open the folder wait in one line for the address's counter. In lines of
         // their own, all of them would ask the disk for every slot that comes free.
         static ANONYMOUS: Mutex<BTreeMap<usize, Weak<Budget>>> = Mutex::new(BTreeMap::new());
-        let disk = Arc::new(Disk::open(folder.as_ref())?);
+        let disk = Disk::open(folder.as_ref())?;
         let (mut limiters, mut by_folder) =
             (Self::with_stores(Some(disk.clone())), lock(&ANONYMOUS));
-        let known = by_folder.entry(disk.id()).or_default();
+        let known = by_folder.entry(Arc::as_ptr(&disk).addr()).or_default();
         limiters.anonymous = known.upgrade().unwrap_or(limiters.anonymous);
         *known = Arc::downgrade(&limiters.anonymous);
         Ok(limiters)
@@ -84,8 +85,8 @@ impl KsefLimiters {
     where
         C: redis::aio::ConnectionLike + Clone + Send + 'static,
     {
-        let redis = crate::limiter::store::redis::Redis::new(connection, namespace.as_ref());
-        Self::with_stores(Some(Arc::new(redis)))
+        let redis = crate::limiter::store::redis::Server::new(connection, namespace.as_ref());
+        Self::with_stores(Some(redis))
     }
 
     /// Uses only this fraction of each limit and leaves the rest to other programs.
@@ -122,9 +123,8 @@ impl KsefLimiters {
     /// Call it before a job exits. Redis is always told in the background. On disk, a background
     /// thread writes these only when another process held the folder's lock.
     pub async fn flush(&self) {
-        if let Some(stores) = &self.stores {
-            stores.in_flight().flush().await;
-        }
+        // All counters of a store share its background work.
+        self.anonymous.limiter((Group::Anonymous, None)).flush().await;
     }
 
     fn with_stores(stores: Option<Arc<dyn Stores>>) -> Self {

@@ -28,7 +28,7 @@ use crate::sync::lock;
 use queue::Queue;
 use slots::SlotId;
 use store::disk::Disk;
-use store::{LeaseId, Reply, Store};
+use store::{LeaseId, Store, Update};
 
 /// The counter's name in a store. None of KSeF's groups has it.
 const OWN_COUNTER: &str = "custom";
@@ -97,7 +97,7 @@ impl Limiter {
     where
         C: redis::aio::ConnectionLike + Clone + Send + 'static,
     {
-        let store = store::redis::Redis::new(connection, name.as_ref()).counter(None, OWN_COUNTER);
+        let store = store::redis::Server::new(connection, name.as_ref()).counter(None, OWN_COUNTER);
         Self::with_parts(quota, None, Some(store))
     }
 
@@ -126,9 +126,7 @@ impl Limiter {
     pub fn block_for(&self, wait: Duration) {
         let (now, wait) = (Instant::now(), wait.min(LONGEST_BLOCK));
         self.queue().block(now + wait, now);
-        if let Some(store) = self.store() {
-            store.block(wait);
-        }
+        self.tell_store(Update::Block(wait));
     }
 
     /// Replaces the quota, for waiting calls too. Past requests go on counting, as far back as the
@@ -189,16 +187,16 @@ impl Limiter {
         Arc::strong_count(&self.0) == 1 && self.queue().is_blank(now)
     }
 
-    fn ask_store(&self, quota: &Quota) {
-        if let Some(store) = self.store() {
-            store.take(quota, Reply::new(self));
+    fn tell_store(&self, update: Update) {
+        const NONE: Duration = Duration::ZERO;
+        if !matches!(update, Update::Block(NONE) | Update::End { memory: NONE, .. }) {
+            self.store().inspect(|store| store.tell(update));
         }
     }
 
     fn give_back_spare_leases(&self, now: Instant) {
-        let Some(store) = self.store() else { return };
-        while let Some(lease) = { self.queue().spare_lease(now) } {
-            store.give_back(lease);
+        while let Some(lease) = self.store().and_then(|_| self.queue().spare_lease(now)) {
+            self.tell_store(Update::GiveBack(lease));
         }
     }
 
@@ -244,8 +242,8 @@ impl Permit {
 
     /// Frees the slot at once, since nothing was sent with it.
     pub(crate) fn give_back(mut self) {
-        if let (Some(lease), Some(store)) = (self.lease.take(), self.limiter.store()) {
-            store.give_back(lease);
+        if let Some(lease) = self.lease.take() {
+            self.limiter.tell_store(Update::GiveBack(lease));
         }
         let mut queue = self.limiter.queue();
         queue.slots.give_back(self.slot);
@@ -260,10 +258,10 @@ impl Drop for Permit {
         let now = Instant::now();
         let mut queue = self.limiter.queue();
         queue.slots.end(self.slot, now);
-        if let (Some(lease), Some(store)) = (self.lease, self.limiter.store()) {
+        if let Some(lease) = self.lease {
             let memory = queue.slots.quota.memory();
             drop(queue);
-            store.end(lease, memory);
+            self.limiter.tell_store(Update::End { lease, memory });
         }
     }
 }

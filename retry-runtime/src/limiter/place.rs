@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::queue::{Entry, Refusal, Ticket, Turn, WaitLimit};
+use super::store::Reply;
 use super::{Limiter, Permit, watchdog};
 use crate::alarm::Alarm;
 use crate::telemetry::{Name, events};
@@ -62,7 +63,7 @@ impl Place {
                     let quota = queue.slots.quota.clone();
                     drop(queue);
                     // The store may answer at once, so look again.
-                    self.limiter.ask_store(&quota);
+                    self.limiter.store().inspect(|it| it.take(&quota, Reply::new(&self.limiter)));
                     continue;
                 }
                 Turn::WhenWoken => None,

@@ -14,15 +14,14 @@ use super::{Limiter, Shared};
 use crate::alarm::Alarm;
 
 struct Task {
+    /// Empty once the task has ended.
     limiter: Weak<Shared>,
     alarm: Alarm,
-    has_ended: bool,
 }
 
 /// Call it after filling in the queue's `watchdog`, and without holding the queue.
 pub(super) fn spawn(limiter: &Limiter) {
-    let task =
-        Task { limiter: Arc::downgrade(&limiter.0), alarm: Alarm::default(), has_ended: false };
+    let task = Task { limiter: Arc::downgrade(&limiter.0), alarm: Alarm::default() };
     if let Ok(runtime) = Handle::try_current() {
         runtime.spawn(task);
     }
@@ -39,7 +38,7 @@ impl Future for Task {
 
             let mut queue = limiter.queue();
             if queue.len() == 0 {
-                queue.watchdog = None;
+                (queue.watchdog, self.limiter) = (None, Weak::new());
                 break;
             }
             let late = queue.first_is_late_at();
@@ -49,7 +48,6 @@ impl Future for Task {
             let Some(late) = late else { return Poll::Pending };
             ready!(self.alarm.poll(late, cx));
         }
-        self.has_ended = true;
         Poll::Ready(())
     }
 }
@@ -57,7 +55,7 @@ impl Future for Task {
 impl Drop for Task {
     /// If the task's runtime shuts down, let the next waiter start another watchdog.
     fn drop(&mut self) {
-        if let Some(limiter) = self.limiter.upgrade().filter(|_| !self.has_ended) {
+        if let Some(limiter) = self.limiter.upgrade() {
             Limiter(limiter).queue().watchdog = None;
         }
     }

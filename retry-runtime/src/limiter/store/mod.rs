@@ -4,6 +4,7 @@ pub(crate) mod disk;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -21,23 +22,27 @@ pub(crate) type LeaseId = u64;
 pub(crate) trait Store: Send + Sync {
     fn take(&self, quota: &Quota, reply: Reply);
 
-    /// The slot's attempt has ended, and counts for `memory` more.
-    fn end(&self, lease: LeaseId, memory: Duration);
-
-    /// The slot was never used.
-    fn give_back(&self, lease: LeaseId);
-
-    fn block(&self, wait: Duration);
+    fn tell(&self, update: Update);
 
     fn in_flight(&self) -> &InFlight;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Update {
+    /// The slot's attempt has ended, and counts for `memory` more.
+    End {
+        lease: LeaseId,
+        memory: Duration,
+    },
+    /// The slot was never used.
+    GiveBack(LeaseId),
+    Block(Duration),
 }
 
 /// Hands out counters by name.
 pub(crate) trait Stores: Send + Sync {
     /// `context` is `None` for a counter that all contexts share.
-    fn counter(&self, context: Option<&str>, name: &str) -> Box<dyn Store>;
-
-    fn in_flight(&self) -> &InFlight;
+    fn counter(self: Arc<Self>, context: Option<&str>, name: &str) -> Box<dyn Store>;
 }
 
 /// Tracks a store's background work, so that `flush` can wait for it.

@@ -17,7 +17,7 @@ use std::{io, thread};
 
 use tokio::time::Instant;
 
-use super::{InFlight, LeaseId, Reply, Store, Stores, millis};
+use super::{InFlight, Reply, Store, Stores, Update, millis};
 use crate::limiter::Quota;
 use crate::sync::lock;
 use crate::telemetry::events;
@@ -32,11 +32,9 @@ const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 /// The one store of each folder that this process has opened. It stays, so that opening the
 /// folder again costs no sweep.
-static OPENED: Mutex<BTreeMap<PathBuf, Arc<Shared>>> = Mutex::new(BTreeMap::new());
+static OPENED: Mutex<BTreeMap<PathBuf, Arc<Disk>>> = Mutex::new(BTreeMap::new());
 
-pub(crate) struct Disk(Arc<Shared>);
-
-struct Shared {
+pub(crate) struct Disk {
     folder: Arc<Folder>,
     /// Lines that could not be written because the lock was taken. `Some` while a thread is waiting
     /// to write them.
@@ -49,50 +47,26 @@ struct Shared {
 type Deferred = (Arc<Mutex<Log>>, Line);
 
 struct Counter {
-    shared: Arc<Shared>,
+    disk: Arc<Disk>,
     log: Arc<Mutex<Log>>,
 }
 
-impl Disk {
-    pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        let path = folder::create(path)?;
-        let mut opened = lock(&OPENED);
-        let shared = opened.entry(path).or_insert_with_key(|path| {
-            let (deferred, lockout, in_flight) = Default::default();
-            Arc::new(Shared { folder: Folder::new(path.clone()), deferred, lockout, in_flight })
-        });
-        let shared = shared.clone();
-        drop(opened);
-        shared.folder.check_and_sweep()?;
-        Ok(Self(shared))
-    }
-
-    /// The same for every opening of one folder.
-    pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
-    }
-}
-
 impl Stores for Disk {
-    fn counter(&self, context: Option<&str>, name: &str) -> Box<dyn Store> {
-        let log = Log::new(self.0.folder.file_of(context, name));
-        Box::new(Counter { shared: self.0.clone(), log: Arc::new(Mutex::new(log)) })
-    }
-
-    fn in_flight(&self) -> &InFlight {
-        &self.0.in_flight
+    fn counter(self: Arc<Self>, context: Option<&str>, name: &str) -> Box<dyn Store> {
+        let log = Log::new(self.folder.file_of(context, name));
+        Box::new(Counter { disk: self, log: Arc::new(Mutex::new(log)) })
     }
 }
 
 impl Store for Counter {
     fn take(&self, quota: &Quota, reply: Reply) {
-        let folder = &self.shared.folder;
+        let folder = &self.disk.folder;
         let wait = match folder.try_lock() {
             Ok(Some(_locked)) => {
-                *lock(&self.shared.lockout) = None;
+                *lock(&self.disk.lockout) = None;
                 lock(&self.log).take(reply.lease, quota, folder.now())
             }
-            Ok(None) => match self.shared.note_lockout() {
+            Ok(None) => match self.disk.note_lockout() {
                 // The longer it lasts, the less often each of thousands of counters asks.
                 so_far if so_far < LONGEST_LOCKOUT => {
                     Duration::from_millis(rand::random_range(1..=4)) + so_far / 8
@@ -105,43 +79,33 @@ impl Store for Counter {
         reply.send(wait);
     }
 
-    fn end(&self, lease: LeaseId, memory: Duration) {
-        if !memory.is_zero() {
-            self.add(Line::End { lease, at: self.shared.folder.now(), keep: millis(memory) });
-        }
-    }
-
-    fn in_flight(&self) -> &InFlight {
-        &self.shared.in_flight
-    }
-
-    fn give_back(&self, lease: LeaseId) {
-        self.add(Line::Free { lease });
-    }
-
-    fn block(&self, wait: Duration) {
-        if !wait.is_zero() {
-            self.add(Line::Block { at: self.shared.folder.now(), length: millis(wait) });
-        }
-    }
-}
-
-impl Counter {
-    fn add(&self, line: Line) {
-        match self.shared.folder.try_lock() {
-            Ok(Some(_locked)) => lock(&self.log).add(line, self.shared.folder.now()),
+    fn tell(&self, update: Update) {
+        let (folder, at) = (&self.disk.folder, self.disk.folder.now());
+        let line = match update {
+            Update::End { lease, memory } => Line::End { lease, at, keep: millis(memory) },
+            Update::GiveBack(lease) => Line::Free { lease },
+            Update::Block(wait) => Line::Block { at, length: millis(wait) },
+        };
+        match folder.try_lock() {
+            Ok(Some(_locked)) => lock(&self.log).add(line, folder.now()),
             Ok(None) => self.defer(line),
             Err(error) => _ = lock(&self.log).report(&error.to_string()),
         }
     }
 
+    fn in_flight(&self) -> &InFlight {
+        &self.disk.in_flight
+    }
+}
+
+impl Counter {
     fn defer(&self, line: Line) {
-        let mut deferred = lock(&self.shared.deferred);
+        let mut deferred = lock(&self.disk.deferred);
         if deferred.is_none() {
-            let (shared, in_flight, clock) =
-                (self.shared.clone(), self.shared.in_flight.begin(), self.shared.folder.clock());
+            let (disk, in_flight, clock) =
+                (self.disk.clone(), self.disk.in_flight.begin(), self.disk.folder.clock());
             let writer = move || {
-                shared.add_deferred(clock);
+                disk.add_deferred(clock);
                 drop(in_flight);
             };
             if let Err(error) = thread::Builder::new().name("ksef-retry-disk".into()).spawn(writer)
@@ -153,7 +117,17 @@ impl Counter {
     }
 }
 
-impl Shared {
+impl Disk {
+    pub(crate) fn open(path: &Path) -> io::Result<Arc<Self>> {
+        let new = |path: &PathBuf| {
+            let (deferred, lockout, in_flight) = Default::default();
+            Arc::new(Self { folder: Folder::new(path.clone()), deferred, lockout, in_flight })
+        };
+        let path = folder::create(path)?;
+        let disk = lock(&OPENED).entry(path).or_insert_with_key(new).clone();
+        disk.folder.check_and_sweep().map(|()| disk)
+    }
+
     /// Gives for how long the lock has been taken, as far as is known.
     fn note_lockout(&self) -> Duration {
         let (mut lockout, now) = (lock(&self.lockout), Instant::now());

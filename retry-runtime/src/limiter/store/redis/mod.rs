@@ -5,30 +5,24 @@ mod server;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::Cmd;
 use redis::aio::ConnectionLike;
 use tokio::time::Instant;
 
-use super::{InFlight, LeaseId, Reply, Store, Stores, millis};
+use super::{InFlight, Reply, Store, Stores, Update, millis};
 use crate::limiter::Quota;
 use crate::limiter::slots::LONGEST_ATTEMPT;
 use crate::telemetry::events;
-use note::{Action, Note};
-use server::Server;
+use note::Note;
+pub(crate) use server::Server;
 
 /// The version changes whenever a key's name or content does.
 const PREFIX: &str = "ksef-retry:v1";
 const SCRIPT: &str = include_str!("counter.lua");
 /// Outside text must not be able to end the hash tag or pose as a separator.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-
-pub(crate) struct Redis<C> {
-    server: Arc<Server<C>>,
-    namespace: String,
-}
 
 struct Counter<C> {
     server: Arc<Server<C>>,
@@ -43,33 +37,17 @@ struct Keys {
     has_wrong_type: AtomicBool,
 }
 
-impl<C> Redis<C> {
-    pub(crate) fn new(connection: C, namespace: &str) -> Self {
-        let namespace = utf8_percent_encode(namespace, ESCAPED).to_string();
-        Self { server: Arc::new(Server::new(connection)), namespace }
-    }
-}
-
-impl<C: ConnectionLike + Clone + Send + 'static> Stores for Redis<C> {
-    fn counter(&self, context: Option<&str>, name: &str) -> Box<dyn Store> {
+impl<C: ConnectionLike + Clone + Send + 'static> Stores for Server<C> {
+    fn counter(self: Arc<Self>, context: Option<&str>, name: &str) -> Box<dyn Store> {
+        let namespace = utf8_percent_encode(&self.namespace, ESCAPED);
         let tag = match context {
-            Some(id) => format!("{}:{}", self.namespace, utf8_percent_encode(id, ESCAPED)),
-            None => self.namespace.clone(),
+            Some(id) => format!("{namespace}:{}", utf8_percent_encode(id, ESCAPED)),
+            None => namespace.to_string(),
         };
         let [slots, block] =
             ["slots", "block"].map(|part| format!("{PREFIX}:{{{tag}}}:{name}:{part}"));
         let keys = Keys { slots, block, are_apart: tag.is_empty(), has_wrong_type: false.into() };
-        Box::new(Counter { server: self.server.clone(), keys: Arc::new(keys) })
-    }
-
-    fn in_flight(&self) -> &InFlight {
-        &self.server.in_flight
-    }
-}
-
-impl<C: ConnectionLike + Clone + Send + 'static> Counter<C> {
-    fn tell(&self, action: Action) {
-        self.server.tell(Note { keys: self.keys.clone(), action, at: Instant::now() });
+        Box::new(Counter { server: self, keys: Arc::new(keys) })
     }
 }
 
@@ -86,24 +64,12 @@ impl<C: ConnectionLike + Clone + Send + 'static> Store for Counter<C> {
         self.server.ask(self.keys.clone(), commands.collect(), reply);
     }
 
-    fn end(&self, lease: LeaseId, memory: Duration) {
-        if !memory.is_zero() {
-            self.tell(Action::End { lease, memory });
-        }
+    fn tell(&self, update: Update) {
+        self.server.tell(Note { keys: self.keys.clone(), update, at: Instant::now() });
     }
 
     fn in_flight(&self) -> &InFlight {
         &self.server.in_flight
-    }
-
-    fn give_back(&self, lease: LeaseId) {
-        self.tell(Action::GiveBack(lease));
-    }
-
-    fn block(&self, wait: Duration) {
-        if !wait.is_zero() {
-            self.tell(Action::Block(wait));
-        }
     }
 }
 

@@ -1,28 +1,20 @@
 //! Updates for Redis: an end, an unused slot or a block. They may be delivered late.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use redis::Cmd;
 use tokio::time::Instant;
 
 use super::{Keys, command};
 use crate::limiter::slots::LONGEST_ATTEMPT;
-use crate::limiter::store::{LeaseId, millis};
+use crate::limiter::store::{Update, millis};
 use crate::policy::LONGEST_BLOCK;
 
 #[derive(Clone)]
 pub(super) struct Note {
     pub(super) keys: Arc<Keys>,
-    pub(super) action: Action,
+    pub(super) update: Update,
     pub(super) at: Instant,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Action {
-    End { lease: LeaseId, memory: Duration },
-    GiveBack(LeaseId),
-    Block(Duration),
 }
 
 /// The server's clock read `millis` some time after `asked`.
@@ -46,12 +38,12 @@ impl Note {
     pub(super) fn command(&self, clock: Option<ServerTime>) -> Cmd {
         let dated = |instant| clock.map_or_else(String::new, |clock| clock.at(instant).to_string());
         let Keys { slots, block, .. } = &*self.keys;
-        match self.action {
-            Action::End { lease, memory } => {
+        match self.update {
+            Update::End { lease, memory } => {
                 command("end", &[slots]).arg(lease).arg(millis(memory)).arg(dated(self.at)).take()
             }
-            Action::GiveBack(lease) => command("give_back", &[slots]).arg(lease).take(),
-            Action::Block(wait) => {
+            Update::GiveBack(lease) => command("give_back", &[slots]).arg(lease).take(),
+            Update::Block(wait) => {
                 let until = self.at + wait;
                 command("block", &[block])
                     .arg(millis(until - Instant::now()))
@@ -63,11 +55,11 @@ impl Note {
 
     /// Whether it would change nothing any more.
     pub(super) fn is_stale(&self, now: Instant) -> bool {
-        let matters_for = match self.action {
+        let matters_for = match self.update {
             // Without this note, the server counts the slot for this long at most.
-            Action::End { memory, .. } => LONGEST_ATTEMPT + memory,
-            Action::GiveBack(_) => LONGEST_BLOCK,
-            Action::Block(wait) => wait,
+            Update::End { memory, .. } => LONGEST_ATTEMPT + memory,
+            Update::GiveBack(_) => LONGEST_BLOCK,
+            Update::Block(wait) => wait,
         };
         self.at + matters_for <= now
     }

@@ -26,9 +26,10 @@ const LONGEST_BACKLOG: usize = 100_000;
 /// More commands wait here, so that the time in our own queue is not taken for the server's silence.
 const MOST_AT_ONCE: usize = 256;
 
-pub(super) struct Server<C> {
+pub(crate) struct Server<C> {
     // In a mutex only so that the connection need not be `Sync`.
     connection: Mutex<C>,
+    pub(super) namespace: String,
     state: Mutex<State>,
     turns: Semaphore,
     pub(super) in_flight: InFlight,
@@ -49,10 +50,11 @@ enum Trouble {
 }
 
 impl<C> Server<C> {
-    pub(super) fn new(connection: C) -> Self {
+    pub(crate) fn new(connection: C, namespace: &str) -> Arc<Self> {
         let state = Mutex::new(State { runtime: Handle::try_current().ok(), ..State::default() });
-        let turns = Semaphore::new(MOST_AT_ONCE);
-        Self { connection: Mutex::new(connection), state, turns, in_flight: InFlight::default() }
+        let (connection, namespace) = (Mutex::new(connection), namespace.to_owned());
+        let (turns, in_flight) = (Semaphore::new(MOST_AT_ONCE), InFlight::default());
+        Arc::new(Self { connection, namespace, state, turns, in_flight })
     }
 }
 
@@ -161,7 +163,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
                 Trouble::Unreachable(cause) => events::redis_unreachable(cause),
                 Trouble::Refused(cause) => events::redis_refuses(cause),
             }
-            self.spawn(Recovery { server: Arc::downgrade(self), is_done: false }.run(keys));
+            self.spawn(Recovery(Arc::downgrade(self)).run(keys));
         }
     }
 
@@ -198,19 +200,18 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
 }
 
 /// The task that retries a failing server. It also ends when the last limiter is dropped.
-struct Recovery<C> {
-    server: Weak<Server<C>>,
-    is_done: bool,
-}
+struct Recovery<C>(Weak<Server<C>>);
 
 impl<C: ConnectionLike + Clone + Send + 'static> Recovery<C> {
     async fn run(mut self, keys: Arc<Keys>) {
-        while !self.is_done {
+        loop {
             sleep(REST).await;
-            let Some(server) = self.server.upgrade() else { return };
-            self.is_done = server.catch_up(&keys).await;
+            let Some(server) = self.0.upgrade() else { return };
+            if server.catch_up(&keys).await {
+                self.0 = Weak::new();
+                return events::redis_back();
+            }
         }
-        events::redis_back();
     }
 }
 
@@ -218,7 +219,7 @@ impl<C> Drop for Recovery<C> {
     /// If the task's runtime shuts down, clear the backlog so that other runtimes ask the server
     /// again.
     fn drop(&mut self) {
-        if let Some(server) = self.server.upgrade().filter(|_| !self.is_done) {
+        if let Some(server) = self.0.upgrade() {
             lock(&server.state).backlog = None;
         }
     }
