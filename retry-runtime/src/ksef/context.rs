@@ -113,7 +113,7 @@ impl ContextLimiters {
     #[must_use]
     pub fn route(&self, method: impl AsRef<str>, path: impl AsRef<str>) -> Limiter {
         let path = path.as_ref().split(['?', '#']).next().unwrap_or_default();
-        self.of(Route::find(method.as_ref().trim(), path.trim()))
+        self.of(Route::find(method.as_ref().trim(), &format!("/{}", path.trim())))
     }
 
     /// The limiter of a route, or the one that unknown routes share.

@@ -1,71 +1,30 @@
 //! Finds a request among KSeF's routes.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use matchit::Router;
 
 use super::group::Group;
-use super::table;
+use super::table::ROUTES;
+pub(crate) use super::table::Route;
 use crate::limiter::Counter;
 
 const DOMAIN: &str = "ksef.mf.gov.pl";
-/// The most segments that a template has.
-const DEEPEST: usize = 6;
 
-pub(crate) struct Route {
-    pub(crate) method: &'static str,
-    pub(crate) template: &'static str,
-    pub(super) group: Group,
-    pub(crate) is_write: bool,
-    /// The template's segments, last first. A parameter's segment is empty.
-    segments: [&'static str; DEEPEST],
-    depth: usize,
-    /// The lengths of `segments`, a byte each, and a mask for the literal ones. One comparison
-    /// with a path's lengths rules out almost every route.
-    lengths: u64,
-    literals: u64,
-}
+static ROUTERS: LazyLock<[(&str, Router<&Route>); 3]> = LazyLock::new(|| {
+    ["GET", "POST", "DELETE"].map(|method| {
+        let mut router = Router::new();
+        for route in ROUTES.iter().filter(|route| route.method == method) {
+            router.insert(route.template, route).expect("no two routes are the same");
+        }
+        (method, router)
+    })
+});
 
 impl Route {
-    pub(super) const fn get(template: &'static str, group: Group) -> Self {
-        Self::new("GET", template, group, false)
-    }
-
-    pub(super) const fn safe_post(template: &'static str, group: Group) -> Self {
-        Self::new("POST", template, group, false)
-    }
-
-    pub(super) const fn post(template: &'static str, group: Group) -> Self {
-        Self::new("POST", template, group, true)
-    }
-
-    pub(super) const fn delete(template: &'static str, group: Group) -> Self {
-        Self::new("DELETE", template, group, true)
-    }
-
-    const fn new(
-        method: &'static str,
-        template: &'static str,
-        group: Group,
-        is_write: bool,
-    ) -> Self {
-        let (mut segments, mut depth, mut lengths, mut literals) = ([""; DEEPEST], 0, 0, 0);
-        let (mut rest, mut at) = (template, template.len());
-        while at > 0 {
-            at -= 1;
-            if template.as_bytes()[at] == b'/' {
-                let (before, segment) = rest.split_at(at);
-                if segment.as_bytes()[1] != b'{' {
-                    segments[depth] = segment.split_at(1).1;
-                    lengths |= (segments[depth].len() as u64) << (8 * depth);
-                    literals |= 0xff << (8 * depth);
-                }
-                (rest, depth) = (before, depth + 1);
-            }
-        }
-        Self { method, template, group, is_write, segments, depth, lengths, literals }
-    }
-
-    /// The route that matches the end of `path`. Of several, the one with the most literal
-    /// segments wins, then the longest.
+    /// The route that matches the end of `path`, in any case. Of several, the longest wins, and then
+    /// a literal segment over a parameter.
     pub(crate) fn find(method: &str, path: &str) -> Option<&'static Self> {
         Self::find_after(method, path).map(|(route, _)| route)
     }
@@ -77,45 +36,15 @@ impl Route {
             return Self::find(method, path);
         }
         let (route, before) = is_loopback(host).then(|| Self::find_after(method, path))??;
-        before.eq_ignore_ascii_case(b"v2").then_some(route)
+        before.rsplit('/').next()?.eq_ignore_ascii_case("v2").then_some(route)
     }
 
-    /// The route, and the segment before it.
-    fn find_after<'a>(method: &str, path: &'a str) -> Option<(&'static Self, &'a [u8])> {
-        let mut tables = [table::GET, table::POST, table::DELETE].into_iter();
-        let routes = tables.find(|routes| is_same(routes[0].method, method.as_bytes()))?;
-        let (mut segments, mut lengths) = ([[].as_slice(); DEEPEST + 1], 0);
-        let mut rest = path.trim_end_matches('/').as_bytes();
-        for (at, segment) in segments.iter_mut().enumerate() {
-            let slash = memchr::memrchr(b'/', rest);
-            *segment = &rest[slash.map_or(0, |slash| slash + 1)..];
-            lengths |= (segment.len().min(0xff) as u64) << (8 * at);
-            match slash {
-                Some(slash @ 1..) => rest = &rest[..slash],
-                _ => break,
-            }
-        }
-        let mut best: Option<&Self> = None;
-        for route in routes {
-            if lengths & route.literals == route.lengths
-                && route.matches(&segments)
-                && best.is_none_or(|best| route.rank() >= best.rank())
-            {
-                best = Some(route);
-            }
-        }
-        best.map(|route| (route, segments[route.depth]))
-    }
-
-    fn matches(&self, from_end: &[&[u8]]) -> bool {
-        self.segments[..self.depth].iter().zip(from_end).all(|(&wanted, &found)| match wanted {
-            "" => !found.is_empty(),
-            _ => is_same(wanted, found),
-        })
-    }
-
-    fn rank(&self) -> (u32, usize) {
-        (self.literals.count_ones(), self.depth)
+    /// The route, and the part of the path before it.
+    fn find_after<'a>(method: &str, path: &'a str) -> Option<(&'static Self, &'a str)> {
+        let (_, router) = ROUTERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(method))?;
+        let lowered = path.trim_end_matches('/').to_ascii_lowercase();
+        let mut starts = lowered.bytes().enumerate().filter(|&(_, byte)| byte == b'/');
+        starts.find_map(|(at, _)| Some((*router.at(&lowered[at..]).ok()?.value, &path[..at])))
     }
 
     /// Whether the route is public or part of logging in. Such a request takes no access token, and
@@ -160,11 +89,6 @@ pub(crate) fn is_storage(path: &str) -> bool {
 /// Whether KSeF has a write at this path, for when the method is not known.
 pub(crate) fn has_write_at(path: &str) -> bool {
     ["POST", "DELETE"].iter().filter_map(|method| Route::find(method, path)).any(|it| it.is_write)
-}
-
-/// Compares without regard to case. The exact comparison comes first, since it is much faster.
-fn is_same(wanted: &str, found: &[u8]) -> bool {
-    wanted.as_bytes() == found || wanted.as_bytes().eq_ignore_ascii_case(found)
 }
 
 pub(crate) fn is_ksef_host(host: &str) -> bool {
