@@ -100,7 +100,7 @@ impl Breaker {
     #[must_use]
     pub fn name(self, name: &'static str) -> Self {
         self.circuit().name = Name::Given(name);
-        metrics::may_degrade(Name::Given(name));
+        metrics::degraded(Name::Given(name), 0);
         self
     }
 
@@ -140,7 +140,7 @@ impl Breaker {
     pub(crate) fn enter(&self, is_inside: impl Fn(Probe) -> bool) -> Result<Pass, Duration> {
         let mut circuit = self.circuit();
         if !mem::replace(&mut circuit.is_in_use, true) {
-            metrics::may_degrade(circuit.name);
+            metrics::degraded(circuit.name, 0);
         }
         let probe = self.probe(circuit.epoch);
         circuit.check(|| is_inside(probe))?;
@@ -252,7 +252,7 @@ impl Pass {
         self.breaker.0.changed.notify_waiters();
         if !was_open {
             events::degraded(name);
-            metrics::degraded(name);
+            metrics::degraded(name, 1);
         } else if !opens {
             events::recovered(name);
         }

@@ -1,8 +1,6 @@
-/// Why a call ended.
+/// Why a call failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
-    #[cfg(feature = "metrics")]
-    Ok,
     Permanent,
     /// It ran out of attempts, or an inner call did.
     Exhausted,
@@ -20,34 +18,20 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    #[cfg(feature = "metrics")]
-    pub(crate) const ALL: [Self; 10] = [
-        Self::Ok,
-        Self::Permanent,
-        Self::Exhausted,
-        Self::WriteGuard,
-        Self::PartlyDone,
-        Self::Deadline,
-        Self::Cancelled,
-        Self::CircuitOpen,
-        Self::NoSlot,
-        Self::Budget,
+    /// In the order of the variants.
+    pub(crate) const LABELS: [&str; 9] = [
+        "permanent",
+        "exhausted",
+        "write_guard",
+        "partly_done",
+        "deadline",
+        "cancelled",
+        "circuit_open",
+        "no_slot",
+        "budget",
     ];
 
-    #[cfg(any(feature = "tracing", feature = "metrics"))]
     pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            #[cfg(feature = "metrics")]
-            Self::Ok => "ok",
-            Self::Permanent => "permanent",
-            Self::Exhausted => "exhausted",
-            Self::WriteGuard => "write_guard",
-            Self::PartlyDone => "partly_done",
-            Self::Deadline => "deadline",
-            Self::Cancelled => "cancelled",
-            Self::CircuitOpen => "circuit_open",
-            Self::NoSlot => "no_slot",
-            Self::Budget => "budget",
-        }
+        Self::LABELS[self as usize]
     }
 }

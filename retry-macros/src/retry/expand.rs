@@ -68,7 +68,7 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
             None => quote!(::core::future::pending::<()>()),
         };
         let convert = match given_hook(options, "into_error", &failing, private) {
-            Some(hook) => quote!(|#result| #hook.call(#result)),
+            Some(hook) => quote!(|#result| #private::Converter::convert(&#hook, #result)),
             None => about_output("convert", &failing, private),
         };
         // No separate wait: `attempt` begins with it, so that `cancel` can interrupt it.
@@ -177,15 +177,20 @@ fn hooks(options: &Options, output: &Type, private: &TokenStream) -> Option<Toke
         return None;
     }
     let [error, retry] = ["error", "retry"].map(local);
-    let informed = |verdict, probe| quote!(|#error| #private::inform(#verdict(#error), #private::#probe(#error).failure()));
+    let informed = |verdict, probe| quote!(|#error| #private::inform(#verdict, #private::#probe(#error).failure()));
+    let by_trait = about_output("classify", output, private);
     let classify = match given_hook(options, "classify", output, private) {
-        Some(classify) => informed(quote!(#classify.call), local("known")),
-        None if !has_own_error => about_output("classify", output, private),
+        Some(classify) => {
+            informed(quote!(#private::Classifier::classify(&#classify, #error)), local("known"))
+        }
+        None if !has_own_error => by_trait,
         // A `Classify` written by hand may not mention the `KsefApiError` inside.
-        None => informed(about_output("classify", output, private), local("sources")),
+        None => informed(quote!(#by_trait(#error)), local("sources")),
     };
     let on_retry = match given_hook(options, "on_retry", output, private) {
-        Some(on_retry) => quote!(|#error, #retry| #on_retry.call(#error, #retry)),
+        Some(on_retry) => {
+            quote!(|#error, #retry| #private::Observer::on_retry(&mut #on_retry, #error, #retry))
+        }
         None => quote!(#private::ignore),
     };
     Some(quote!(#classify, #on_retry))

@@ -17,7 +17,7 @@ pub fn expand(
     resumes: bool,
     private: &TokenStream,
 ) -> TokenStream {
-    let settings = local("settings");
+    let policy = local("policy");
     let timing = || options.0.iter().filter_map(|given| Some((given, given.spec.setting?)));
     let setters = timing().map(|(Given { spec, name, value }, _)| match spec.kind {
         Kind::Factor => {
@@ -28,7 +28,7 @@ pub fn expand(
     let checks = timing().map(|(Given { name, value, .. }, setting)| {
         let (start, end) = generated_over(quote!(#name #value));
         let setting = Ident::new(setting, start);
-        let method = quote_spanned!(start=> settings.blame);
+        let method = quote_spanned!(start=> policy.blame);
         let arguments = quote_spanned!(end=> (#private::Setting::#setting));
         quote!(#method #arguments;)
     });
@@ -44,9 +44,9 @@ pub fn expand(
         enum __KsefRetry {}
     );
     let plan = quote!({
-        let #settings = #private::RetryPolicy::builder() #(#setters)* .settings::<__KsefRetry>();
+        let #policy = #private::Built(#private::RetryPolicy::builder() #(#setters)* .build());
         #(#checks)*
-        &#settings #name #codes #idempotent #start_over #resumes .plan()
+        &#policy.plan::<__KsefRetry>() #name #codes #idempotent #start_over #resumes
     });
 
     // Prefer a `const` item: `cargo check` evaluates it, but not a `const` block. A value that uses

@@ -4,10 +4,12 @@ use crate::call::Retry;
 use crate::clients::recognise;
 use crate::error::{Classify, Failure, KsefApiError};
 
+#[doc(hidden)]
 pub trait Classifier<E> {
     fn classify(&self, error: &E) -> Failure;
 }
 
+#[doc(hidden)]
 pub trait Observer<E> {
     fn on_retry(&mut self, error: &E, retry: &Retry);
 }
@@ -17,6 +19,7 @@ pub trait Observer<E> {
     note = "add `.into_error(|error| ...)`, which turns a `KsefApiError` into your error type",
     note = "for a type of your own, implementing `From<KsefApiError>` does the same"
 )]
+#[doc(hidden)]
 pub trait Converter<E> {
     fn convert(&self, error: KsefApiError) -> E;
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::lead::Lead;
 use crate::call::SharedRun;
@@ -30,25 +30,21 @@ use crate::sync::lock;
 /// # }
 /// ```
 pub struct Coalescer<K, T, E = KsefApiError> {
-    rounds: Arc<Mutex<HashMap<K, Round<T, E>>>>,
+    rounds: Arc<Mutex<Rounds<K, T, E>>>,
 }
 
-struct Shared<T, E> {
+type Rounds<K, T, E> = HashMap<K, Weak<Round<T, E>>>;
+
+struct Round<T, E> {
     result: OnceLock<Result<T, E>>,
     lead: Lead,
     run: SharedRun,
 }
 
-struct Round<T, E> {
-    shared: Arc<Shared<T, E>>,
-    callers: usize,
-}
-
-/// A caller's part in a round.
+/// Removes a key once its round has lost its last caller.
 struct Seat<'a, K: Eq + Hash, T, E> {
     coalescer: &'a Coalescer<K, T, E>,
     key: K,
-    shared: Arc<Shared<T, E>>,
 }
 
 impl<K, T, E> Coalescer<K, T, E> {
@@ -72,8 +68,8 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         F: FnOnce() -> Fut,
         Fut: Future<Output = Result<T, E>>,
     {
-        let seat = self.board(key);
-        let Shared { result, lead, run } = &*seat.shared;
+        let _dropped_last = Seat { coalescer: self, key: key.clone() };
+        let Round { result, lead, run } = &*self.board(key);
         let mut work = pin!(run.run(work));
         loop {
             if let Some(baton) = lead.take(run).await
@@ -93,36 +89,27 @@ impl<K: Eq + Hash + Clone, T: Clone, E: Clone> Coalescer<K, T, E> {
         }
     }
 
-    fn board(&self, key: K) -> Seat<'_, K, T, E> {
-        let fresh = || {
-            let shared = Shared {
-                result: OnceLock::new(),
-                lead: Lead::default(),
-                run: SharedRun::default(),
-            };
-            Round { shared: Arc::new(shared), callers: 0 }
-        };
+    fn board(&self, key: K) -> Arc<Round<T, E>> {
         let mut rounds = lock(&self.rounds);
-        let round = rounds.entry(key.clone()).or_insert_with(fresh);
+        let entry = rounds.entry(key).or_default();
+        let known = entry.upgrade();
         // A caller that comes after the result must not get it: it may be what the caller
         // has just found to be stale.
-        let finished =
-            round.shared.result.get().is_some().then(|| std::mem::replace(round, fresh()));
-        round.callers += 1;
-        let shared = round.shared.clone();
-        drop((rounds, finished));
-        Seat { coalescer: self, key, shared }
+        let round = known.clone().filter(|it| it.result.get().is_none()).unwrap_or_else(|| {
+            let (result, lead, run) = Default::default();
+            Arc::new(Round { result, lead, run })
+        });
+        *entry = Arc::downgrade(&round);
+        // Before `known`, whose result may have a `Drop` of the user's.
+        drop(rounds);
+        round
     }
 }
 
 impl<K: Eq + Hash, T, E> Drop for Seat<'_, K, T, E> {
     fn drop(&mut self) {
         let mut rounds = lock(&self.coalescer.rounds);
-        let own =
-            rounds.get_mut(&self.key).filter(|round| Arc::ptr_eq(&round.shared, &self.shared));
-        let Some(round) = own else { return };
-        round.callers -= 1;
-        if round.callers == 0 {
+        if rounds.get(&self.key).is_some_and(|round| round.strong_count() == 0) {
             rounds.remove(&self.key);
             if rounds.len() <= rounds.capacity() / 4 {
                 rounds.shrink_to_fit();

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{PollPolicy, check, schedule};
@@ -33,7 +33,8 @@ const TICK: Duration = Duration::from_secs(1);
 pub struct Watch<T, E = KsefApiError> {
     readings: watch::Receiver<Reading<T, E>>,
     demand: watch::Sender<Demand>,
-    tasks: Vec<AbortHandle>,
+    /// Dropping the set stops them.
+    _tasks: JoinSet<()>,
 }
 
 /// Follows a [`Watch`], and keeps it polling.
@@ -72,15 +73,15 @@ impl<T, E> Watch<T, E> {
         E: Classify + From<KsefApiError> + Send + Sync + 'static,
     {
         let name = policy.name_or("watch");
-        metrics::may_degrade(name);
+        metrics::degraded(name, 0);
         let (publisher, readings) = watch::channel(Reading { name, good: None, error: None });
         let (demand, wanted) = watch::channel(Demand::default());
-        let mut tasks = vec![tokio::spawn(run(policy, fetch, wanted, publisher)).abort_handle()];
+        let mut tasks = JoinSet::new();
+        tasks.spawn(run(policy, fetch, wanted, publisher));
         if cfg!(feature = "metrics") {
-            tasks
-                .push(tokio::spawn(keep_age_true(readings.clone(), AgeGauge(name))).abort_handle());
+            tasks.spawn(keep_age_true(readings.clone(), AgeGauge(name)));
         }
-        Self { readings, demand, tasks }
+        Self { readings, demand, _tasks: tasks }
     }
 
     /// Adds a subscriber. Its first reading is the current one, if there has been a poll.
@@ -181,12 +182,6 @@ impl Drop for AgeGauge {
     }
 }
 
-impl<T, E> Drop for Watch<T, E> {
-    fn drop(&mut self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
-    }
-}
-
 impl<T, E> Subscriber<T, E> {
     fn new(readings: &watch::Receiver<Reading<T, E>>, demand: &watch::Sender<Demand>) -> Self {
         demand.send_modify(|demand| demand.subscribers += 1);
@@ -247,7 +242,7 @@ impl<T, E> Reading<T, E> {
         match (was_degraded, self.is_degraded()) {
             (false, true) => {
                 events::degraded(self.name);
-                metrics::degraded(self.name);
+                metrics::degraded(self.name, 1);
             }
             (true, false) => events::recovered(self.name),
             _ => {}

@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 use crate::Retry;
 use crate::error::{Failure, KsefApiError};
 use crate::fallible::Fallible;
-use crate::function::hooks::{Classifier, Classifying, Converter, Converting, Observer, Observing};
+use crate::function::hooks::{Classifying, Converting, Observing};
 
 pin_project! {
     pub struct Cancellation<F> {
@@ -49,23 +49,5 @@ impl<F> Future for Cancellation<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.project();
         (this.poll)(this.future, cx)
-    }
-}
-
-impl<F, E> Classifying<F, E> {
-    pub fn call(&mut self, error: &E) -> Failure {
-        self.classify(error)
-    }
-}
-
-impl<F, E> Observing<F, E> {
-    pub fn call(&mut self, error: &E, retry: &Retry) {
-        self.on_retry(error, retry);
-    }
-}
-
-impl<F, E> Converting<F, E> {
-    pub fn call(&mut self, error: KsefApiError) -> E {
-        self.convert(error)
     }
 }

@@ -347,7 +347,8 @@ impl Drop for Flight<'_> {
         if self.mark.counts().in_flight > 0 && self.mark.ledgers().any(|it| it.read().is_timed_out)
         {
             self.controls.leave(|_| Some(true));
-            metrics::timed_out(self.name);
+            let hang = Failure::of(ErrorKind::Timeout, Delivery::Unknown);
+            metrics::attempt_ended(self.name, Some(&hang));
             let mut report = Report::default();
             report.add_breakers(self.controls.passes.breakers().map(Breaker::id));
             self.mark.ledgers().for_each(|it| _ = it.note(&report, false));

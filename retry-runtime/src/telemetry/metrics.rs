@@ -54,21 +54,12 @@ pub(crate) fn attempt_ended(name: Name, failure: Option<&Failure>) {
         Some(ErrorKind::Network) => "network",
         _ => "other",
     };
-    count_failure(name, result);
-}
-
-/// A sending was dropped by a call whose time had run out.
-pub(crate) fn timed_out(name: Name) {
-    count_failure(name, "timeout");
-}
-
-fn count_failure(name: Name, result: &'static str) {
     let key = key(ATTEMPTS, name, Some(("result", result)));
     record_call(name, |recorder, _| recorder.register_counter(&key, &METADATA).increment(1));
 }
 
 pub(crate) fn call_ended(name: Name, outcome: Outcome, attempts: u32, since: Stopwatch) {
-    let ending = ending_keys(name, outcome);
+    let ending = ending_keys(name, outcome.as_str());
     record_call(name, |recorder, _| record_ending(recorder, &ending, attempts, since));
 }
 
@@ -93,15 +84,10 @@ pub(crate) fn data_age(name: Name, seconds: f64) {
     record(|recorder| recorder.register_gauge(&key, &METADATA).set(seconds));
 }
 
-pub(crate) fn degraded(name: Name) {
+/// A `count` of 0 shows the counter, since `increase()` misses the step with which a series appears.
+pub(crate) fn degraded(name: Name, count: u64) {
     let key = key(DEGRADED, name, None);
-    record(|recorder| recorder.register_counter(&key, &METADATA).increment(1));
-}
-
-/// Shows the counter at 0, since `increase()` misses the step with which a series first appears.
-pub(crate) fn may_degrade(name: Name) {
-    let key = key(DEGRADED, name, None);
-    record(|recorder| recorder.register_counter(&key, &METADATA).increment(0));
+    record(|recorder| recorder.register_counter(&key, &METADATA).increment(count));
 }
 
 /// The keys that a successful call needs, so that it neither allocates nor hashes.
@@ -123,7 +109,7 @@ fn record_call(name: Name, f: impl FnOnce(&dyn Recorder, &Keys)) {
     let new = || {
         Rc::new(Keys {
             good_attempt: key(ATTEMPTS, name, Some(("result", "ok"))),
-            good_ending: ending_keys(name, Outcome::Ok),
+            good_ending: ending_keys(name, "ok"),
             limiter_wait: key(LIMITER_WAIT, name, None),
             known_to: Cell::new(0),
         })
@@ -142,15 +128,15 @@ fn record_call(name: Name, f: impl FnOnce(&dyn Recorder, &Keys)) {
 #[cold]
 fn start_counters(recorder: &dyn Recorder, name: Name) {
     let results = RESULTS.map(|result| key(ATTEMPTS, name, Some(("result", result))));
-    let outcomes = Outcome::ALL.map(|it| key(CALLS, name, Some(("outcome", it.as_str()))));
-    for key in results.iter().chain(&outcomes) {
-        recorder.register_counter(key, &METADATA).increment(0);
+    let outcomes = ["ok"].into_iter().chain(Outcome::LABELS);
+    for key in outcomes.map(|it| key(CALLS, name, Some(("outcome", it)))).chain(results) {
+        recorder.register_counter(&key, &METADATA).increment(0);
     }
 }
 
-fn ending_keys(name: Name, outcome: Outcome) -> [Key; 3] {
-    let label = Some(("outcome", outcome.as_str()));
-    [CALLS, CALL_ATTEMPTS, CALL_DURATION].map(|metric| key(metric, name, label))
+fn ending_keys(name: Name, outcome: &'static str) -> [Key; 3] {
+    [CALLS, CALL_ATTEMPTS, CALL_DURATION]
+        .map(|metric| key(metric, name, Some(("outcome", outcome))))
 }
 
 fn record_ending(recorder: &dyn Recorder, keys: &[Key; 3], attempts: u32, since: Stopwatch) {

@@ -21,22 +21,12 @@ impl Stopwatch {
 pub(crate) fn attempt_ended(_: Name, _: Option<&Failure>) {}
 
 #[inline]
-pub(crate) fn timed_out(_: Name) {}
-
-#[inline]
 pub(crate) fn succeeded(_: Name, _: u32, _: bool, _: Stopwatch) {}
 
-#[inline]
 pub(crate) fn call_ended(_: Name, _: Outcome, _: u32, _: Stopwatch) {}
 
-#[inline]
 pub(crate) fn limiter_passed(_: Name, _: Stopwatch) {}
 
-#[inline]
 pub(crate) fn data_age(_: Name, _: f64) {}
 
-#[inline]
-pub(crate) fn degraded(_: Name) {}
-
-#[inline]
-pub(crate) fn may_degrade(_: Name) {}
+pub(crate) fn degraded(_: Name, _: u64) {}
