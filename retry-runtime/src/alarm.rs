@@ -9,26 +9,17 @@ use tokio::time::{Instant, Sleep, sleep_until};
 pub(crate) struct Alarm(Option<Pin<Box<Sleep>>>);
 
 impl Alarm {
-    /// Ready from `at` on.
+    /// Ready from `at` on, even if other work has used up the task's cooperative budget.
     pub(crate) fn poll(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        self.set(at).poll(cx)
-    }
-
-    /// Like `poll`, but fires even if other work has used up the task's cooperative budget.
-    pub(crate) fn poll_urgent(&mut self, at: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        pin!(unconstrained(self.set(at))).poll(cx)
+        let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(at)));
+        if sleep.deadline() != at {
+            sleep.as_mut().reset(at);
+        }
+        pin!(unconstrained(sleep)).poll(cx)
     }
 
     /// The time for which it was last set.
     pub(crate) fn at(&self) -> Option<Instant> {
         self.0.as_ref().map(|sleep| sleep.deadline())
-    }
-
-    fn set(&mut self, at: Instant) -> Pin<&mut Sleep> {
-        let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(at)));
-        if sleep.deadline() != at {
-            sleep.as_mut().reset(at);
-        }
-        sleep.as_mut()
     }
 }

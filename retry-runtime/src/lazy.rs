@@ -3,14 +3,8 @@ use std::ops::{Deref, DerefMut};
 
 /// An optional box that costs one comparison to drop when it is empty. The compiler's own drop
 /// code is a call even then, which would be half of what a successful call costs.
-pub struct Lazy<T>(ManuallyDrop<Option<Box<T>>>);
-
-impl<T> Default for Lazy<T> {
-    #[inline]
-    fn default() -> Self {
-        Self(ManuallyDrop::new(None))
-    }
-}
+#[derive(Default)]
+pub(crate) struct Lazy<T>(ManuallyDrop<Option<Box<T>>>);
 
 impl<T> Deref for Lazy<T> {
     type Target = Option<Box<T>>;

@@ -48,7 +48,8 @@ fn arm(case: &Case<'_>, generics: &mut Generics, private: &TokenStream) -> Token
     });
     let known = quote!(::core::option::Option::None #(.or_else(|| #answers))*);
     let failure = match transient {
-        Some(transient) => quote!(#private::with_transience(#transient, #known)),
+        Some(true) => quote!(#private::inform(#private::Failure::transient(), #known)),
+        Some(false) => quote!(#private::inform(#private::Failure::permanent(), #known)),
         None => quote!(#known.unwrap_or_else(#private::Failure::permanent)),
     };
     quote!(#path { #(#members: ref #names),* } => #failure,)

@@ -142,7 +142,7 @@ impl Controls {
         let Some(at) = due.into_iter().chain(deadline).min() else { return Poll::Pending };
         let kind =
             if deadline == Some(at) { ErrorKind::DeadlineExceeded } else { ErrorKind::Timeout };
-        self.alarm.poll_urgent(at, cx).map(|()| self.interruption(kind))
+        self.alarm.poll(at, cx).map(|()| self.interruption(kind))
     }
 
     /// Ends the attempt, and tells the breakers whether the service `is_down`.

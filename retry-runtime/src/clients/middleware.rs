@@ -8,11 +8,11 @@ use http::response::Builder;
 use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
-use super::foreign::{convert, search, unproved};
+use super::foreign::{convert, search};
 use super::pin_in_place;
 use super::v013::binding::{Execute, Reqwest};
 use crate::adapter::Adapter;
-use crate::error::{Classify, Delivery, ErrorKind, Failure, KsefApiError};
+use crate::error::{Classify, Delivery, Failure, KsefApiError};
 use crate::request::{ReadMode, Received, Sender, Transport};
 
 /// Retries in place, and runs later middleware for each attempt. The last response comes back
@@ -92,15 +92,10 @@ impl Execute for Rest<'_> {
         }
     }
 
-    /// A later middleware may fail after the request has gone, and with an error of any kind. So
-    /// only reqwest's own error for this URL can show that the request had no effect.
-    fn explain(error: &Error, is_own: impl Fn(&Url) -> bool) -> KsefApiError {
-        match (Self::as_reqwest(error), error) {
-            (Some(error), _) if error.url().is_some_and(&is_own) => {
-                reqwest::Client::explain(error, is_own)
-            }
-            (_, Error::Middleware(error)) => unproved(error.as_ref(), ErrorKind::Client),
-            (_, Error::Reqwest(error)) => unproved(error, ErrorKind::Client),
+    fn as_dyn(error: &Error) -> &(dyn std::error::Error + 'static) {
+        match error {
+            Error::Reqwest(error) => error,
+            Error::Middleware(error) => error.as_ref(),
         }
     }
 }

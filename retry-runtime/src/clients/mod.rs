@@ -4,8 +4,6 @@ mod foreign;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
 #[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
-mod send_ksef;
-#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
 mod sending;
 #[cfg(feature = "tower")]
 mod tower;
@@ -35,10 +33,10 @@ use std::error::Error;
 
 pub use foreign::recognise;
 pub(crate) use foreign::search_below;
+#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
+pub use sending::{SendKsef, Sending};
 #[cfg(feature = "tower")]
 pub use tower::{AdapterService, ResponseBody};
-#[cfg(any(feature = "reqwest", feature = "reqwest-012"))]
-pub use {send_ksef::SendKsef, sending::Sending};
 
 use crate::error::{Classify, Failure};
 

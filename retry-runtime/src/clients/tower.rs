@@ -12,6 +12,8 @@ use bytes::Bytes;
 use http::uri::Authority;
 use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use http_body_util::combinators::{MapErr, UnsyncBoxBody};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -19,7 +21,7 @@ use super::foreign::{connect_failure, convert, is_hyper_connect, unproved};
 use super::pin_in_place;
 use crate::adapter::Adapter;
 use crate::error::{Delivery, ErrorKind, KsefApiError, chain};
-use crate::request::{self, Address, Dispatch, Head, ReadAhead, ReadMode, Sender, Sent, Transport};
+use crate::request::{Address, Dispatch, Head, ReadMode, Sender, Sent, Transport};
 use crate::sync::{get_mut, lock};
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -72,7 +74,10 @@ where
                     _ => return Err(failed.error),
                 },
             };
-            Ok(Response::from_parts(received.head, ResponseBody(received.body.into())))
+            Ok(Response::from_parts(
+                received.head,
+                ResponseBody(received.body.boxed_unsync().into()),
+            ))
         })
     }
 }
@@ -85,17 +90,14 @@ struct Inner<S, B> {
     body_len: Option<u64>,
 }
 
-type ErasedBody = Pin<Box<dyn Body<Data = Bytes, Error = KsefApiError> + Send>>;
-
 impl<S, B, R> Transport for Inner<S, B>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone,
     S::Error: Into<BoxError>,
     B: Body + Clone,
-    R: Body + Send + 'static,
-    R::Error: Into<BoxError>,
+    R: Body<Error: Into<BoxError>>,
 {
-    type Body = ErasedBody;
+    type Body = MapErr<Pin<Box<R>>, fn(R::Error) -> KsefApiError>;
     type Error = KsefApiError;
 
     fn head(&self) -> Head<'_> {
@@ -133,7 +135,7 @@ where
         if let Ok(service) = self.readying.get_or_insert_with(|| Ok(self.service.clone()))
             && let Err(error) = ready!(service.poll_ready(cx))
         {
-            self.readying = Some(Err(explain(&*error.into()).unsent()));
+            self.readying = Some(Err(explain(error).unsent()));
         }
         Poll::Ready(())
     }
@@ -144,14 +146,15 @@ where
 
     /// A layer that follows redirects belongs outside this one, which then sees each hop.
     fn send(&mut self, dispatch: Dispatch<'_>) -> impl Future<Output = Sent<Self>> {
-        let departure = dispatch.is_write().then(Arc::default);
+        let departure = dispatch.target.is_write().then(Arc::default);
         let sending = self.start(dispatch, departure.clone().map(Departure));
         async move {
             let result = match sending {
                 Ok(sending) => answer(sending, departure.as_deref()).await,
                 Err(unsent) => Err(unsent),
             };
-            Sent { result: result.map(|response| response.map(erase)), was_redirected: false }
+            let explained = |body: R| Box::pin(body).map_err(explain as fn(_) -> _);
+            Sent { result: result.map(|response| response.map(explained)), was_redirected: false }
         }
     }
 
@@ -201,10 +204,9 @@ async fn answer<T>(
         let has_left = has_left.is_some_and(|it| it.load(Relaxed));
         sending.as_mut().poll(cx).map_err(|error| {
             let error = error.into();
-            match chain(&*error).find(|&link| !has_left && is_hyper_connect(link)) {
-                Some(connect) => convert(connect, &connect_failure(connect)),
-                None => explain(&*error),
-            }
+            let connect = chain(&*error).find(|&link| !has_left && is_hyper_connect(link));
+            let unsent = connect.map(|it| convert(it, &connect_failure(it)));
+            unsent.unwrap_or_else(|| explain(error))
         })
     })
     .await
@@ -221,45 +223,14 @@ impl Drop for Departure {
     }
 }
 
-fn erase<R: Body<Error: Into<BoxError>> + Send + 'static>(body: R) -> ErasedBody {
-    Box::pin(Erased { body })
-}
-
 /// An error that nothing in its chain explains counts as a lost connection, as hyper's often are.
-fn explain(error: &(dyn Error + 'static)) -> KsefApiError {
-    unproved(error, ErrorKind::Network)
-}
-
-pin_project_lite::pin_project! {
-    struct Erased<R> {
-        #[pin]
-        body: R,
-    }
-}
-
-impl<R: Body<Error: Into<BoxError>>> Body for Erased<R> {
-    type Data = Bytes;
-    type Error = KsefApiError;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, KsefApiError>>> {
-        request::poll_bytes(self.project().body, cx).map_err(|error| explain(&*error.into()))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+fn explain(error: impl Into<BoxError>) -> KsefApiError {
+    unproved(&*error.into(), ErrorKind::Network)
 }
 
 /// The body of a response from an [`AdapterService`]: what was read ahead, and then the rest.
 // The mutex only makes it `Sync`, which clients such as octocrab ask for.
-pub struct ResponseBody(Mutex<ReadAhead<ErasedBody>>);
+pub struct ResponseBody(Mutex<UnsyncBoxBody<Bytes, KsefApiError>>);
 
 impl Body for ResponseBody {
     type Data = Bytes;

@@ -1,8 +1,11 @@
 //! The options that take a function: each is a closure, or a default of no size.
 
+use std::marker::PhantomData;
+
 use crate::call::Retry;
 use crate::clients::recognise;
 use crate::error::{Classify, Failure, KsefApiError};
+use crate::fallible::Fallible;
 
 #[doc(hidden)]
 pub trait Classifier<E> {
@@ -35,29 +38,28 @@ pub struct Classifying<F, E>(F, fn(&F, &E) -> Failure);
 pub struct Observing<F, E>(F, fn(&mut F, &E, &Retry));
 pub struct Converting<F, E>(F, fn(&F, KsefApiError) -> E);
 
-impl<F: Fn(&E) -> Failure, E> Classifying<F, E> {
-    pub(crate) fn new(classify: F) -> Self {
-        Self(classify, |classify, error| classify(error))
+/// The hooks of a function that returns `R`, which gives closures the types of their parameters.
+#[doc(hidden)]
+pub struct Hooks<R>(PhantomData<R>);
+
+impl<R: Fallible> Hooks<R> {
+    pub fn classify<F: Fn(&R::Error) -> Failure>(classify: F) -> Classifying<F, R::Error> {
+        Classifying(classify, |classify, error| classify(error))
     }
 
+    pub fn on_retry<F: FnMut(&R::Error, &Retry)>(on_retry: F) -> Observing<F, R::Error> {
+        Observing(on_retry, |on_retry, error, retry| on_retry(error, retry))
+    }
+
+    pub fn into_error<F: Fn(KsefApiError) -> R::Error>(convert: F) -> Converting<F, R::Error> {
+        Converting(convert, |convert, error| convert(error))
+    }
+}
+
+impl<F: Fn(&E) -> Failure, E: 'static> Classifying<F, E> {
     /// Adds what the library knows of the error, as the attribute does in the user's own code.
-    pub(super) fn informed(classify: F) -> Self
-    where
-        E: 'static,
-    {
+    pub(super) fn informed(classify: F) -> Self {
         Self(classify, |classify, error| classify(error).informed_by(recognise(error)))
-    }
-}
-
-impl<F: FnMut(&E, &Retry), E> Observing<F, E> {
-    pub(crate) fn new(on_retry: F) -> Self {
-        Self(on_retry, |on_retry, error, retry| on_retry(error, retry))
-    }
-}
-
-impl<F: Fn(KsefApiError) -> E, E> Converting<F, E> {
-    pub(crate) fn new(convert: F) -> Self {
-        Self(convert, |convert, error| convert(error))
     }
 }
 

@@ -20,7 +20,7 @@ use crate::policy::RetryPolicy;
 use crate::telemetry::Name;
 use crate::telemetry::metrics::Stopwatch;
 use hooks::{
-    Classifier, Classifying, Converter, Converting, Observer, Observing, Operation, Unset,
+    Classifier, Classifying, Converter, Converting, Hooks, Observer, Observing, Operation, Unset,
 };
 
 /// Retries `operation` as [`ksef_retry`](crate::ksef_retry) would, under a policy chosen at run time.
@@ -47,7 +47,7 @@ where
     Fut: Future<Output = Result<T, E>>,
 {
     let (plan, mut controls) = (Plan::new(Kind::Call, "with_http_retry", policy), Lazy::default());
-    if policy.is_timed() {
+    if policy.deadline().is_some() || policy.attempt_timeout().is_some() {
         *controls = Some(Box::default());
     }
     WithHttpRetry {
@@ -166,7 +166,7 @@ where
     where
         H2: FnMut(&E, &Retry),
     {
-        replace!(self, on_retry: Observing::new(on_retry), cancel classify into_error)
+        replace!(self, on_retry: Hooks::<Fut::Output>::on_retry(on_retry), cancel classify into_error)
     }
 
     /// Turns the library's own errors, such as a timeout, into an error type that has no
@@ -175,7 +175,7 @@ where
     where
         I2: Fn(KsefApiError) -> E,
     {
-        replace!(self, into_error: Converting::new(convert), cancel classify on_retry)
+        replace!(self, into_error: Hooks::<Fut::Output>::into_error(convert), cancel classify on_retry)
     }
 
     fn controls(&mut self) -> &mut Controls {

@@ -33,10 +33,6 @@ impl Leases {
         self.granted.len()
     }
 
-    pub(super) fn has_granted(&self) -> bool {
-        !self.granted.is_empty()
-    }
-
     /// For how many waiters a lease is granted or may yet be.
     pub(super) fn covered(&self) -> usize {
         self.asking + self.granted.len()

@@ -199,7 +199,7 @@ impl Queue {
                 let check = ask_again.map_or(soonest, |at| at.min(soonest));
                 (Turn::Later { soonest, check }, Some(check))
             }
-            _ if leases.is_none_or(Leases::has_granted) => (Turn::Now, None),
+            _ if leases.is_none_or(|it| it.granted() > 0) => (Turn::Now, None),
             _ => (Turn::WhenWoken, Some(now + STORE_TIME)),
         };
         self.expect_first(due);

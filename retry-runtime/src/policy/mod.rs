@@ -74,12 +74,6 @@ impl RetryPolicy {
         [self.base_delay_ms, self.max_delay_ms, self.deadline_ms]
     }
 
-    /// Whether a call needs a timer even when it succeeds.
-    #[inline]
-    pub(crate) const fn is_timed(&self) -> bool {
-        self.deadline_ms | self.attempt_timeout_ms != 0
-    }
-
     /// The same, but a `Retry-After` is waited out in full.
     #[expect(clippy::cast_possible_truncation, reason = "a day in milliseconds fits")]
     pub(crate) const fn uncapped(self) -> Self {

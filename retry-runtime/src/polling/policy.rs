@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use crate::call::frame;
@@ -20,9 +18,8 @@ use crate::telemetry::Name;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PollPolicy {
-    /// The intervals, which grow as a retry's backoff does.
+    /// The deadline, and the intervals, which grow as a retry's backoff does.
     pub(super) backoff: RetryPolicy,
-    deadline: Duration,
     pub(super) name: Option<&'static str>,
 }
 
@@ -48,7 +45,7 @@ impl PollPolicy {
     }
 
     pub(super) fn deadline_from_now(&self) -> Instant {
-        let own = Instant::now() + self.deadline;
+        let own = Instant::now() + self.backoff.deadline().unwrap_or_default();
         frame::deadline().map_or(own, |inherited| inherited.min(own))
     }
 
@@ -103,8 +100,7 @@ impl PollPolicyBuilder {
     }
 
     const fn build_unchecked(self) -> PollPolicy {
-        let deadline = Duration::from_millis(self.deadline_ms);
-        PollPolicy { backoff: self.backoff().build_unchecked(), deadline, name: self.name }
+        PollPolicy { backoff: self.backoff().build_unchecked(), name: self.name }
     }
 
     /// The intervals as a retry policy. `max_attempts(1)` turns off the rule that the deadline must

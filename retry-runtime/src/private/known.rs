@@ -74,11 +74,6 @@ pub fn inform(verdict: Failure, known: Option<Failure>) -> Failure {
     verdict.informed_by(known)
 }
 
-/// The verdict of `#[retry(transient)]` or `#[retry(permanent)]`.
-pub fn with_transience(transient: bool, known: Option<Failure>) -> Failure {
-    if transient { Failure::transient() } else { Failure::permanent() }.informed_by(known)
-}
-
 pub struct Conversion<R>(PhantomData<R>);
 
 /// Answers how the error of `R` is made from the library's own, if it can be.

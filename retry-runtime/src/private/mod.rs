@@ -3,7 +3,7 @@
 #![allow(clippy::must_use_candidate, clippy::unnecessary_wraps, clippy::unused_self)]
 
 mod call;
-mod hooks;
+mod cancel;
 mod known;
 mod probe;
 mod settings;
@@ -11,15 +11,15 @@ mod spare;
 mod ways;
 
 pub use call::{Controlled, Plain};
-pub use hooks::{Hooks, cancellation};
-pub use known::{classified, conversion, inform, known, sources, with_transience};
+pub use cancel::cancellation;
+pub use known::{classified, conversion, inform, known, sources};
 pub use probe::{Fallback, probe, probe_carried, probe_handle, probe_inside, returned};
 pub use settings::Built;
 pub use ways::{changed, moved, read, still_into, still_into_and_debug, used};
 
 pub use crate::clients::recognise;
 pub use crate::fallible::Fallible;
-pub use crate::function::hooks::{Classifier, Converter, Observer};
+pub use crate::function::hooks::{Classifier, Converter, Hooks, Observer};
 pub use crate::plan::Plan;
 pub use crate::policy::Setting;
 pub use crate::{Classify, Failure, RetryPolicy};

@@ -124,7 +124,7 @@ impl Read {
 
 type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
-pub(crate) fn poll_bytes<B: Body>(body: Pin<&mut B>, cx: &mut Context<'_>) -> Polled<B::Error> {
+fn poll_bytes<B: Body>(body: Pin<&mut B>, cx: &mut Context<'_>) -> Polled<B::Error> {
     let into_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
     body.poll_frame(cx).map_ok(|frame| frame.map_data(into_bytes))
 }

@@ -106,7 +106,7 @@ impl<'a> Flight<'a> {
             if wanted().is_some_and(|it| self.controls.permits.limiters().any(|own| own.is(&it))) {
                 self.controls.turn_back();
             }
-            while alarm.poll_urgent(tick, cx).is_ready() {
+            while alarm.poll(tick, cx).is_ready() {
                 self.controls.turn_back();
                 tick = Instant::now() + TICK;
             }

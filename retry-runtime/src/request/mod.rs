@@ -17,7 +17,6 @@ mod token;
 mod transport;
 mod upload;
 
-pub(crate) use body::{ReadAhead, poll_bytes};
 pub(crate) use options::{Hooks, LONGEST_BODY, Options, ReadMode};
 pub(crate) use receive::Received;
 pub(crate) use secrets::Secrets;

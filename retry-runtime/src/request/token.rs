@@ -265,7 +265,7 @@ impl Fetcher {
             self.beat(task::try_id(), None);
             let polled = fetch.as_mut().poll(cx);
             self.beat(None, frame::with(|frames| frames.all().next()?.ledger().take_queued_for()));
-            _ = alarm.poll_urgent(Instant::now() + BEAT, cx);
+            _ = alarm.poll(Instant::now() + BEAT, cx);
             polled
         });
         let (ending, _) = run_once(&PLAN, controls, beating).await;

@@ -49,7 +49,7 @@ pub(crate) trait Transport {
 /// What one sending adds to the request.
 #[derive(Clone, Copy)]
 pub(crate) struct Dispatch<'a> {
-    pub(super) target: &'a Target,
+    pub(crate) target: &'a Target,
     pub(crate) token: Option<&'a HeaderValue>,
 }
 
@@ -61,11 +61,6 @@ impl Dispatch<'_> {
         if self.target.lacks_length {
             headers.entry(CONTENT_LENGTH).or_insert(HeaderValue::from_static("0"));
         }
-    }
-
-    /// Whether it is worth the cost to watch for signs that the server has had the request.
-    pub(crate) fn is_write(self) -> bool {
-        self.target.is_write()
     }
 }
 

@@ -4,6 +4,7 @@ mod error;
 mod redirect;
 mod watched;
 
+use std::error::Error;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
@@ -13,13 +14,13 @@ use http_body::Body as _;
 use super::reqwest::{self, Body, Client, Request, RequestBuilder, Response, Url};
 use crate::adapter::Adapter;
 use crate::call::Controls;
+use crate::clients::foreign::unproved;
 use crate::clients::pin_in_place;
-use crate::clients::send_ksef::{Sealed, SendKsef};
-use crate::clients::sending::Running;
-use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
+use crate::clients::sending::{Running, Sealed, SendKsef};
+use crate::error::{Delivery, ErrorKind, KsefApiError};
 use crate::request::{
-    Address, Dispatch, Head, LONGEST_BODY, Options, ReadMode, Received, Secrets, Sender, Sent,
-    Target, Transport, Upload,
+    Address, Dispatch, Head, Options, ReadMode, Received, Secrets, Sender, Sent, Target, Transport,
+    Upload,
 };
 use redirect::Lookout;
 use watched::Watched;
@@ -37,8 +38,7 @@ pub(crate) trait Execute {
 
     fn as_reqwest(error: &Self::Error) -> Option<&reqwest::Error>;
 
-    /// `is_own` says whether a URL is the request's.
-    fn explain(error: &Self::Error, is_own: impl Fn(&Url) -> bool) -> KsefApiError;
+    fn as_dyn(error: &Self::Error) -> &(dyn Error + 'static);
 
     /// The client, if nothing comes between here and it.
     fn client(&self) -> Option<&Client> {
@@ -116,6 +116,7 @@ impl<X: Execute> Transport for Reqwest<'_, X> {
         let mut request = self.copy();
         dispatch.complete(request.headers_mut());
         let mut lookout = dispatch
+            .target
             .is_write()
             .then(|| Box::new(Lookout::new(&mut request, self.executor.client().is_none())));
         let (mut sending, url, moved_to) =
@@ -149,8 +150,16 @@ impl<X: Execute> Transport for Reqwest<'_, X> {
         }
     }
 
+    /// A later middleware may fail after the request has gone, and with an error of any kind. So
+    /// only reqwest's own error for this URL can show that the request had no effect.
     fn explain(&self, error: &X::Error) -> KsefApiError {
-        X::explain(error, |url| address(url) == address(self.request.url()))
+        let is_own = |it: &reqwest::Error| it.url().map(address) == Some(self.head().address);
+        match X::as_reqwest(error) {
+            Some(error) if self.executor.client().is_some() || is_own(error) => {
+                error::explain(error)
+            }
+            _ => unproved(X::as_dyn(error), ErrorKind::Client),
+        }
     }
 
     fn explain_body(error: &reqwest::Error) -> KsefApiError {
@@ -183,8 +192,8 @@ impl Execute for Client {
         Some(error)
     }
 
-    fn explain(error: &reqwest::Error, _: impl Fn(&Url) -> bool) -> KsefApiError {
-        error::explain(error)
+    fn as_dyn(error: &reqwest::Error) -> &(dyn Error + 'static) {
+        error
     }
 
     fn client(&self) -> Option<&Client> {
@@ -192,47 +201,39 @@ impl Execute for Client {
     }
 }
 
+impl SendKsef for RequestBuilder {}
+
 impl Sealed for RequestBuilder {
-    fn send_through(self, adapter: Adapter, idempotent: Option<bool>) -> Running {
-        send(self, LONGEST_BODY, Some(adapter), idempotent)
-    }
-}
-
-impl SendKsef for RequestBuilder {
-    async fn send_ksef_with_limit(self, max_bytes: usize) -> Result<KsefResponse, KsefApiError> {
-        send(self, max_bytes, None, None).await
-    }
-}
-
-/// Boxed, so that it does not swell the caller's future.
-fn send(
-    builder: RequestBuilder,
-    max_body_bytes: usize,
-    adapter: Option<Adapter>,
-    idempotent: Option<bool>,
-) -> Running {
-    let (client, mut request) = builder.build_split();
-    pin_in_place(move || async move {
-        let request = request.as_mut().map_err(|error| error::explain(error))?;
-        let mut transport = Reqwest::new(client, request);
-        let mut sender = {
-            let (head, read_mode) = (transport.head(), ReadMode::Whole);
-            let mut prepared = match &adapter {
-                Some(adapter) => adapter.prepare(&head, read_mode),
-                None => {
-                    let options = Options { max_body_bytes, ..Options::new(read_mode) };
-                    (Target::of(&head, None), options, Controls::default())
+    fn start(
+        self,
+        adapter: Option<Adapter>,
+        max_bytes: usize,
+        idempotent: Option<bool>,
+    ) -> Running {
+        let (client, mut request) = self.build_split();
+        pin_in_place(move || async move {
+            let request = request.as_mut().map_err(|error| error::explain(error))?;
+            let mut transport = Reqwest::new(client, request);
+            let mut sender = {
+                let (head, read_mode) = (transport.head(), ReadMode::Whole);
+                let mut prepared = match &adapter {
+                    Some(adapter) => adapter.prepare(&head, read_mode),
+                    None => {
+                        let options =
+                            Options { max_body_bytes: max_bytes, ..Options::new(read_mode) };
+                        (Target::of(&head, None), options, Controls::default())
+                    }
+                };
+                idempotent.inspect(|&it| prepared.0.declare(it));
+                if super::LEAKS_TOKENS
+                    && prepared.1.tokens.is_some()
+                    && !redirect::is_under_control(&transport.executor)
+                {
+                    return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
                 }
+                Sender::new(&mut transport, prepared)
             };
-            idempotent.inspect(|&it| prepared.0.declare(it));
-            if super::LEAKS_TOKENS
-                && prepared.1.tokens.is_some()
-                && !redirect::is_under_control(&transport.executor)
-            {
-                return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
-            }
-            Sender::new(&mut transport, prepared)
-        };
-        sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)
-    })
+            sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)
+        })
+    }
 }

@@ -57,14 +57,10 @@ impl Folder {
         Arc::new(Self { lock_path: path.join("lock"), path, turn: Mutex::new(()), clock })
     }
 
-    fn was_just_swept(&self) -> bool {
-        lock(&self.clock).last_sweep.is_some_and(|at| at.elapsed() < JUST_SWEPT)
-    }
-
     /// Fails if one of our files cannot be opened, as after a run under another user.
     pub(super) fn check_and_sweep(self: &Arc<Self>) -> io::Result<()> {
         self.lock_file().map_err(|error| naming(&self.lock_path, &error))?;
-        if self.was_just_swept() {
+        if lock(&self.clock).last_sweep.is_some_and(|at| at.elapsed() < JUST_SWEPT) {
             return Ok(());
         }
         for file in fs::read_dir(&self.path).map_err(|error| naming(&self.path, &error))? {
