@@ -43,9 +43,10 @@ impl Plain {
         DeclaredAttempt { attempt: self.attempt(body), convert }
     }
 
+    /// Ends a call that has succeeded with nothing to note. `settle` takes any other.
     #[inline]
     pub fn has_succeeded<R: Fallible>(&mut self, result: &R) -> bool {
-        self.call().has_succeeded(result)
+        self.tries.is_none() && self.call().has_succeeded(result)
     }
 
     #[inline]
