@@ -20,6 +20,7 @@ use crate::request::{
     AccessToken, Head, Hooks, LONGEST_BODY, Options, ReadMode, Target, TokenCache,
 };
 use crate::sync::lock;
+use crate::telemetry::Name;
 use base::Base;
 
 /// Paces, authorises, times, guards and retries every request that goes through it.
@@ -206,7 +207,8 @@ impl Adapter {
 
         let (mut options, mut controls) = (Options::new(read_mode), Controls::default());
         let name = settings.name.or(target.route.map(|route| route.template));
-        (options.name, options.plan) = (name.unwrap_or("adapter"), Some(&settings.plan));
+        options.name = Name::Given(name.unwrap_or("adapter"));
+        options.plan = Some(&settings.plan);
         options.hooks = Some(settings);
         options.max_body_bytes = settings.max_body_bytes;
         target.may_meet_firewall = is_for_ksef || target.route.is_some();

@@ -6,6 +6,7 @@
 use std::sync::Mutex;
 use std::task::{Context, Poll};
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::frame::{self, Frame, Frames};
@@ -20,7 +21,7 @@ use crate::telemetry::metrics::{self, Stopwatch};
 #[derive(Default)]
 pub(crate) struct Permits {
     /// Innermost first. A request or call inside the attempt may take a permit over.
-    held: Vec<(Limiter, Mutex<Option<Permit>>)>,
+    held: SmallVec<[(Limiter, Mutex<Option<Permit>>); 1]>,
     queueing: Option<Box<Queueing>>,
     /// It has had its slots, so it keeps its place before those that came later.
     has_stepped_aside: bool,

@@ -21,7 +21,7 @@ use super::foreign::{connect_failure, convert, is_hyper_connect, unproved};
 use super::pin_in_place;
 use crate::adapter::Adapter;
 use crate::error::{Delivery, ErrorKind, KsefApiError, chain};
-use crate::request::{Address, Dispatch, Head, ReadMode, Sender, Sent, Transport};
+use crate::request::{Address, Dispatch, Head, ReadMode, Received, Sender, Sent, Transport};
 use crate::sync::{get_mut, lock};
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -154,7 +154,8 @@ where
                 Err(unsent) => Err(unsent),
             };
             let explained = |body: R| Box::pin(body).map_err(explain as fn(_) -> _);
-            Sent { result: result.map(|response| response.map(explained)), was_redirected: false }
+            let result = result.map(|it| Received::new(it.map(explained), departure.is_some()));
+            Sent { result, was_redirected: false }
         }
     }
 

@@ -175,7 +175,7 @@ impl Limiter {
 
     /// Whether a caller that joined the line now would be turned away.
     pub(crate) fn would_refuse(&self, wait_limit: WaitLimit) -> bool {
-        self.queue().refusal_of_newcomer(wait_limit, Instant::now()).is_some()
+        self.queue().would_refuse(wait_limit, Instant::now())
     }
 
     pub(crate) fn has_line(&self) -> bool {

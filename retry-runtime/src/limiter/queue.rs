@@ -127,13 +127,9 @@ impl Queue {
         self.waiters.len()
     }
 
-    pub(super) fn refusal_of_newcomer(
-        &mut self,
-        limit: WaitLimit,
-        now: Instant,
-    ) -> Option<Refusal> {
+    pub(super) fn would_refuse(&mut self, limit: WaitLimit, now: Instant) -> bool {
         self.advance(now);
-        limit.refusal(self.turn(self.waiters.len(), now), now)
+        limit.refusal(self.turn(self.waiters.len(), now), now).is_some()
     }
 
     pub(super) fn join(

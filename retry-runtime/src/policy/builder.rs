@@ -28,7 +28,7 @@ macro_rules! require {
     ($holds:expr, $blamed:ident, $message:expr) => {
         let holds: bool = $holds;
         if !holds {
-            return Err(PolicyError::new(Setting::$blamed, $message));
+            return Err(PolicyError { setting: Setting::$blamed, message: $message });
         }
     };
 }

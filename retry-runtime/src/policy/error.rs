@@ -18,19 +18,11 @@ pub enum Setting {
 /// Settings that make no sense, alone or together. The message says what to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PolicyError {
-    setting: Setting,
-    message: &'static str,
+    pub(crate) setting: Setting,
+    pub(crate) message: &'static str,
 }
 
 impl PolicyError {
-    pub(crate) const fn new(setting: Setting, message: &'static str) -> Self {
-        Self { setting, message }
-    }
-
-    pub(crate) const fn setting(&self) -> Setting {
-        self.setting
-    }
-
     /// The same text as `Display`, for a `panic!` in a constant.
     #[must_use]
     pub const fn message(&self) -> &'static str {

@@ -94,8 +94,8 @@ impl PollPolicyBuilder {
         let message = "write `interval_ms` and `max_interval_ms` from 1 to 2_147_483_647, with `interval_ms` the lower";
         match self.backoff().build() {
             Ok(_) if self.interval_ms > 0 => Ok(self.build_unchecked()),
-            Err(error) if matches!(error.setting(), Setting::DeadlineMs) => Err(error),
-            _ => Err(PolicyError::new(Setting::BaseDelayMs, message)),
+            Err(error) if matches!(error.setting, Setting::DeadlineMs) => Err(error),
+            _ => Err(PolicyError { setting: Setting::BaseDelayMs, message }),
         }
     }
 

@@ -17,7 +17,7 @@ impl Built {
     #[track_caller]
     pub const fn blame(&self, setting: Setting) {
         if let Err(error) = &self.0 {
-            assert!(error.setting() as u8 != setting as u8, "{}", error.message());
+            assert!(error.setting as u8 != setting as u8, "{}", error.message());
         }
     }
 

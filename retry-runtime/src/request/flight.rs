@@ -22,16 +22,14 @@ use crate::limiter::Limiter;
 use crate::outcome::Outcome;
 use crate::plan::{Kind, Plan};
 use crate::policy::RetryPolicy;
+use crate::telemetry::events;
 use crate::telemetry::metrics::{self, Stopwatch};
-use crate::telemetry::{Name, events};
 
 static BARRIER: Plan = Plan::new(Kind::Barrier, "", RetryPolicy::ONCE);
 
 pub(super) struct Flight<'a> {
-    pub(super) name: Name,
     pub(super) target: Target,
-    /// The adapter's plan, if no call encloses the request. It is then a call in itself.
-    own_plan: Option<&'a Plan>,
+    /// Inside a call it has that call's name, and no plan. With a plan it is a call in itself.
     pub(super) options: Options<'a>,
     started: Stopwatch,
     controls: Controls,
@@ -47,11 +45,11 @@ impl<'a> Flight<'a> {
     /// the adapter's limiters and breaker.
     pub(super) fn new(
         transport: &mut impl Transport,
-        (target, options, mut controls): (Target, Options<'a>, Controls),
+        (target, mut options, mut controls): (Target, Options<'a>, Controls),
     ) -> Self {
-        let timer = Timer::new(options.plan, &target, transport.watch_upload());
+        let (upload, head) = (transport.watch_upload(), &transport.head());
+        let timer = Timer::new(options.plan, head, upload);
         let (call, is_deadline_set) = frame::with(|frames| {
-            let head = &transport.head();
             let host = (head.address.host, head.address.port);
             for limiter in inherited_limiters(frames, host, |it| target::is_counted_by(it, head)) {
                 controls.permits.add(limiter.clone());
@@ -62,20 +60,18 @@ impl<'a> Flight<'a> {
         });
         let allowed = options.plan.filter(|_| !is_deadline_set).and_then(|it| it.policy.deadline());
         controls.start(allowed, true);
-        let own_plan = options.plan.filter(|_| call.is_none());
+        if let Some(name) = call {
+            (options.name, options.plan) = (name, None);
+        }
+        let running = (!target.is_anonymous()).into();
         Self {
-            name: call.unwrap_or(Name::Given(options.name)),
             target,
-            own_plan,
             options,
-            started: own_plan.map(|_| Stopwatch::start()).unwrap_or_default(),
+            started: options.plan.map(|_| Stopwatch::start()).unwrap_or_default(),
             controls,
             timer,
             tries: Lazy::default(),
-            mark: Mark::new(Counts {
-                running: (!target.is_anonymous()).into(),
-                ..Counts::default()
-            }),
+            mark: Mark::new(Counts { running, ..Counts::default() }),
             lender: None,
         }
     }
@@ -84,7 +80,7 @@ impl<'a> Flight<'a> {
     pub(super) fn poll_admission(&mut self, cx: &mut Context<'_>) -> Poll<Ending<()>> {
         admit_write(self.target.is_write())?;
         ready!(Tries::poll_wait(&mut self.tries, cx));
-        self.controls.poll_enter(self.name, cx)
+        self.controls.poll_enter(self.options.name, cx)
     }
 
     /// Waits, once admitted, for a token or for the client. It keeps its turn, but gives its slots
@@ -182,9 +178,9 @@ impl<'a> Flight<'a> {
     pub(super) fn leave(&mut self, has_worked: bool) {
         self.controls.leave(|_| Some(false));
         self.options.budget.filter(|_| has_worked).inspect(|budget| budget.earn());
-        if has_worked && self.own_plan.is_some() {
+        if has_worked && self.options.plan.is_some() {
             let attempts = self.tries.as_deref().map_or(0, Tries::failed).saturating_add(1);
-            metrics::succeeded(self.name, attempts, false, self.started);
+            metrics::succeeded(self.options.name, attempts, false, self.started);
         }
     }
 
@@ -205,7 +201,7 @@ impl<'a> Flight<'a> {
         };
         let mut failure = error.classify();
         failure.transient |=
-            has_new_token && self.own_plan.is_none() && failure.status == Some(401);
+            has_new_token && self.options.plan.is_none() && failure.status == Some(401);
         // The sending that had no clear answer is still running.
         failure.transient |=
             self.target.has_key && failure.status == Some(409) && self.mark.counts().reached > 0;
@@ -228,7 +224,7 @@ impl<'a> Flight<'a> {
         }
         let depth = if let Retrier::Call(depth) = retrier { Some(depth) } else { self.lender };
         let call = depth.map_or(frames.innermost_call(), |depth| frames.governing().nth(depth));
-        let plan = self.own_plan.or(call.map(|call| call.plan)).unwrap_or(&BARRIER);
+        let plan = self.options.plan.or(call.map(|call| call.plan)).unwrap_or(&BARRIER);
         let attempts = match (&retrier, call) {
             (Retrier::Call(_), Some(call)) => call.attempt(),
             _ => self.tries.get_or_insert_default().failed(),
@@ -257,7 +253,7 @@ impl<'a> Flight<'a> {
             let (retry, tries) =
                 (Retry { attempt: attempts, delay: wait }, self.tries.get_or_insert_default());
             tries.stamp(failure, &inside.report);
-            tries.wait(self.name, failure, retry, true);
+            tries.wait(self.options.name, failure, retry, true);
             self.mark.set(Counts { retries: attempts, ..self.mark.counts() }, None);
             return Some(retry);
         };
@@ -270,7 +266,7 @@ impl<'a> Flight<'a> {
     }
 
     fn retrier(&self, frames: Frames<'_>, failure: &Failure, resend: Resend) -> Retrier {
-        if self.own_plan.is_some() {
+        if self.options.plan.is_some() {
             return Retrier::Adapter;
         }
         let mut own = self.mark.counts();
@@ -325,7 +321,7 @@ impl<'a> Flight<'a> {
         let (is_spent_redeem, tries) = (self.is_spent_redeem(), self.tries.get_or_insert_default());
         let attempts = tries.failed();
         if is_worth_a_retry {
-            let is_in_a_flow = self.own_plan.is_none() && !is_spent_redeem;
+            let is_in_a_flow = self.options.plan.is_none() && !is_spent_redeem;
             report.request = is_in_a_flow.then_some((failure.status, attempts));
             report.has_given_up |= outcome.is_some_and(|it| decide::gives_up(attempts, it));
             report.veto = outcome.zip(depth).map(|(outcome, depth)| Veto { outcome, depth });
@@ -334,9 +330,9 @@ impl<'a> Flight<'a> {
         }
         self.mark.set(self.mark.counts().at_rest(), None);
         tries.finish(failure, report);
-        if let (Some(_), Some(outcome)) = (self.own_plan, outcome) {
-            events::giving_up(self.name, attempts, outcome, failure);
-            metrics::call_ended(self.name, outcome, attempts, self.started);
+        if let (Some(_), Some(outcome)) = (self.options.plan, outcome) {
+            events::giving_up(self.options.name, attempts, outcome, failure);
+            metrics::call_ended(self.options.name, outcome, attempts, self.started);
         }
     }
 }
@@ -348,7 +344,7 @@ impl Drop for Flight<'_> {
         {
             self.controls.leave(|_| Some(true));
             let hang = Failure::of(ErrorKind::Timeout, Delivery::Unknown);
-            metrics::attempt_ended(self.name, Some(&hang));
+            metrics::attempt_ended(self.options.name, Some(&hang));
             let mut report = Report::default();
             report.add_breakers(self.controls.passes.breakers().map(Breaker::id));
             self.mark.ledgers().for_each(|it| _ = it.note(&report, false));

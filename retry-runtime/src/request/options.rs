@@ -5,6 +5,7 @@ use crate::budget::RetryBudget;
 use crate::call::Retry;
 use crate::error::KsefApiError;
 use crate::plan::Plan;
+use crate::telemetry::Name;
 
 /// The default limit on a body that is read into memory.
 pub(crate) const LONGEST_BODY: usize = 256 << 20;
@@ -16,7 +17,7 @@ pub(crate) struct Options<'a> {
     pub(crate) budget: Option<&'a RetryBudget>,
     /// The adapter's plan, used when no call encloses the request. `None` for `send_ksef()`.
     pub(crate) plan: Option<&'a Plan>,
-    pub(crate) name: &'static str,
+    pub(crate) name: Name,
     pub(crate) tokens: Option<&'a TokenCache>,
     pub(crate) hooks: Option<&'a dyn Hooks>,
 }
@@ -44,7 +45,7 @@ impl Options<'_> {
             max_body_bytes: LONGEST_BODY,
             budget: None,
             plan: None,
-            name: "send_ksef",
+            name: Name::Given("send_ksef"),
             tokens: None,
             hooks: None,
         }

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
-use http::header::{CONTENT_LENGTH, HeaderValue};
+use http::header::HeaderValue;
 use http::response::{Parts, Response};
 use http_body::Body;
 use tokio::time::timeout;
@@ -12,7 +12,7 @@ use super::body::ReadAhead;
 use super::decode::{LONGEST_ERROR_BODY, html};
 use super::flight::Flight;
 use super::options::{Options, ReadMode};
-use super::transport::Transport;
+use super::transport::{Transport, known_len};
 use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
 use crate::ksef::firewall;
 
@@ -26,7 +26,7 @@ pub(crate) struct Received<B: Body> {
     pub(crate) head: Parts,
     pub(crate) body: ReadAhead<B>,
     /// Whether it answers a write.
-    pub(super) wrote: bool,
+    wrote: bool,
 }
 
 pub(crate) struct Failed<T: Transport> {
@@ -50,7 +50,7 @@ impl<T: Transport> From<KsefApiError> for Failed<T> {
 }
 
 impl<B: Body + Unpin> Received<B> {
-    pub(super) fn new(response: Response<B>, wrote: bool) -> Self {
+    pub(crate) fn new(response: Response<B>, wrote: bool) -> Self {
         let (head, body) = response.into_parts();
         Self { head, body: ReadAhead::new(body), wrote }
     }
@@ -62,17 +62,14 @@ impl<B: Body + Unpin> Received<B> {
     }
 
     /// Reads as much of the body as the options ask for, and gives the error that it all amounts to.
-    ///
-    /// # Errors
-    ///
-    /// If there is no response to hand on: the time has run out, or the caller would take the
-    /// firewall's page for the document that it asked for.
+    /// It fails if there is no response to hand on: the time has run out, or the caller would take
+    /// the firewall's page for the document that it asked for.
     pub(super) async fn read<T: Transport<Body = B>>(
         &mut self,
         flight: &mut Flight<'_>,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
         let Options { read_mode, max_body_bytes: max_bytes, .. } = flight.options;
-        let (status, target) = (self.head.status, flight.target);
+        let status = self.head.status;
         if !status.is_success() {
             // If the body is lost or late, the status and headers alone decide.
             let fill = poll_fn(|cx| self.body.poll_fill(LONGEST_ERROR_BODY, flight, cx));
@@ -82,19 +79,21 @@ impl<B: Body + Unpin> Received<B> {
             return Ok(Some(KsefApiError::from_response(status, &self.head.headers, body)));
         }
         let headers = &self.head.headers;
-        if read_mode == ReadMode::Ahead && target.route.is_none() && !self.is_announced_as_short() {
+        if read_mode == ReadMode::Ahead
+            && flight.target.route.is_none()
+            && known_len(self.body.size_hint().exact(), headers)
+                .is_none_or(|it| it > LONGEST_READ_AHEAD)
+        {
             return Ok(None);
         }
         poll_fn(|cx| self.body.poll_fill(max_bytes, flight, cx)).await?;
         Ok(match (self.body.whole(), self.body.error()) {
-            (Some(body), _) => {
-                match html(headers, body)
-                    .filter(|page| target.may_meet_firewall && firewall::has_script(page))
-                {
-                    Some(page) => return Err(KsefApiError::from_response(status, headers, page)),
-                    None => None,
+            (Some(body), _) => match html(headers, body) {
+                Some(page) if flight.target.may_meet_firewall && firewall::has_script(page) => {
+                    return Err(KsefApiError::from_response(status, headers, page));
                 }
-            }
+                _ => None,
+            },
             (None, Some(error)) => Some(T::explain_body(error)),
             (None, None) => (read_mode != ReadMode::Ahead).then(|| {
                 let message = format!("the body is larger than the limit of {max_bytes} bytes");
@@ -112,11 +111,5 @@ impl<B: Body + Unpin> Received<B> {
             }
         }
         self.body.detach();
-    }
-
-    fn is_announced_as_short(&self) -> bool {
-        let in_header = || self.head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
-        let announced = self.body.size_hint().exact().or_else(in_header);
-        announced.is_some_and(|length| length <= LONGEST_READ_AHEAD)
     }
 }

@@ -40,7 +40,7 @@ impl<'a, T: Transport> Sender<'a, T> {
                     return Err(Failed { error: self.flight.end_unadmitted(refusal), behind });
                 }
                 Ok(Err(no_token)) => no_token.into(),
-                Ok(Ok(token)) => match self.exchange(token).await {
+                Ok(Ok(ref token)) => match self.exchange(token.as_ref()).await {
                     Ok(received) => return Ok(received),
                     Err(_) if self.has_renewed && self.transport.has_body() => {
                         self.flight.leave(false);
@@ -99,45 +99,45 @@ impl<'a, T: Transport> Sender<'a, T> {
     }
 
     /// Sends once and reads the answer.
-    async fn exchange(&mut self, bearer: Option<Bearer>) -> Result<Received<T::Body>, Failed<T>> {
+    async fn exchange(&mut self, bearer: Option<&Bearer>) -> Result<Received<T::Body>, Failed<T>> {
         let Self { transport, flight, has_renewed } = self;
-        let (target, token) = (flight.target, bearer.as_ref().map(|it| &it.header));
-        let is_write = target.is_write();
-        let before = flight.mark_sent();
-        let sent = {
-            let mut sending = pin!(transport.send(Dispatch { target: &target, token }));
+        let (before, token) = (flight.mark_sent(), bearer.map(|it| &it.header));
+        let mut sent = {
+            let mut sending = pin!(transport.send(Dispatch { target: flight.target, token }));
             poll_fn(|cx| flight.poll_step(cx, |cx| sending.as_mut().poll(cx))).await
         };
         let was_redirected = sent.as_ref().is_ok_and(|sent| sent.was_redirected);
         // Whatever the target of a redirect says, the first server has taken the write.
-        let is_taken = is_write && was_redirected;
-        let mut known = is_taken.then_some(Delivery::Unknown);
-
-        let mut failed = match sent {
-            Ok(Sent { result: Ok(response), .. }) => {
-                if !is_taken && Delivery::of_status(response.status().as_u16()).had_no_effect() {
+        let mut known = (flight.target.is_write() && was_redirected).then_some(Delivery::Unknown);
+        let read = match &mut sent {
+            Ok(Sent { result: Ok(received), .. }) => {
+                if known.is_none()
+                    && Delivery::of_status(received.head.status.as_u16()).had_no_effect()
+                {
                     // The mark is taken back at once, however slow the error's body is.
                     flight.mark_ended(before, *known.insert(Delivery::Refused), false);
                 }
-                notices::log(response.headers(), flight.name, target.route, || {
-                    Secrets::of(*transport, token)
-                });
-                let mut received = Received::new(response, is_write);
-                match received.read::<T>(flight).await {
-                    Ok(None) => {
-                        flight.mark_ended(before, known.unwrap_or(Delivery::Unrelated), true);
-                        metrics::attempt_ended(flight.name, None);
-                        flight.leave(true);
-                        return Ok(received);
-                    }
-                    Ok(Some(error)) => Failed::with(error, Ok(received)),
-                    Err(error) => error.into(),
-                }
+                let secrets = || Secrets::of(*transport, token);
+                notices::log(
+                    &received.head.headers,
+                    flight.options.name,
+                    flight.target.route,
+                    secrets,
+                );
+                received.read::<T>(flight).await
             }
-            Ok(Sent { result: Err(error), .. }) => {
-                Failed::with(transport.explain(&error), Err(error))
+            _ => Ok(None),
+        };
+        let mut failed = match (sent.map(|sent| sent.result), read) {
+            (Ok(Ok(received)), Ok(None)) => {
+                flight.mark_ended(before, known.unwrap_or(Delivery::Unrelated), true);
+                metrics::attempt_ended(flight.options.name, None);
+                flight.leave(true);
+                return Ok(received);
             }
-            Err(cutoff) => cutoff.into(),
+            (Ok(Ok(received)), Ok(Some(error))) => Failed::with(error, Ok(received)),
+            (Ok(Err(error)), _) => Failed::with(transport.explain(&error), Err(error)),
+            (Err(error), _) | (_, Err(error)) => error.into(),
         };
         Secrets::of(*transport, token).remove_from(&mut failed.error);
         let delivery = known.unwrap_or(failed.error.facts_mut().delivery);
@@ -145,7 +145,7 @@ impl<'a, T: Transport> Sender<'a, T> {
             failed.error = failed.error.of_write();
         }
         flight.options.hooks.inspect(|hooks| hooks.judge(&mut failed.error));
-        metrics::attempt_ended(flight.name, Some(&failed.error.classify()));
+        metrics::attempt_ended(flight.options.name, Some(&failed.error.classify()));
         let is_rejected =
             decide::rejects_token(failed.error.status_code(), delivery, was_redirected);
         // A stream cannot go again, so the body that makes it runs again in its place.

@@ -1,7 +1,6 @@
 //! What a request is: whether it may be repeated, and which limiters count it.
 
 use http::Method;
-use http::header::CONTENT_LENGTH;
 
 use super::transport::Head;
 use crate::ksef::route::{self, Route};
@@ -19,8 +18,6 @@ pub(crate) struct Target {
     is_vouched_for: bool,
     /// Whether a 2xx may be a page of KSeF's firewall.
     pub(crate) may_meet_firewall: bool,
-    pub(super) body_len: Option<u64>,
-    pub(super) is_timed: bool,
     /// The method expects a body and there is none. Some gateways answer 411 to that unless it has
     /// `Content-Length: 0`.
     pub(super) lacks_length: bool,
@@ -54,15 +51,12 @@ impl Target {
         };
         let lacks_length = head.body_len == Some(0)
             && matches!(*method, Method::POST | Method::PUT | Method::PATCH);
-        let announced = || head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
         Self {
             route,
             safety,
             has_key: !is_read && head.headers.contains_key("idempotency-key"),
             is_vouched_for: false,
             may_meet_firewall: true,
-            body_len: head.body_len.or_else(announced),
-            is_timed: head.is_timed,
             lacks_length,
         }
     }

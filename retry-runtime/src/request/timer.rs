@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::target::Target;
+use super::transport::{Head, known_len};
 use super::upload::Upload;
 use crate::call::frame;
 use crate::error::{Delivery, ErrorKind, KsefApiError};
@@ -35,16 +35,17 @@ enum Limit {
 
 impl Timer {
     /// The shortest `attempt_timeout_ms` of the enclosing calls applies, or else the adapter's.
-    pub(super) fn new(adapter: Option<&Plan>, target: &Target, upload: Option<Upload>) -> Self {
+    pub(super) fn new(adapter: Option<&Plan>, head: &Head<'_>, upload: Option<Upload>) -> Self {
         let of_calls = frame::with(|frames| {
             frames.governing().filter_map(|it| it.plan.policy.attempt_timeout()).min()
         });
         let limit = match of_calls.or(adapter.and_then(|plan| plan.policy.attempt_timeout())) {
             Some(allowed) => Limit::Whole(allowed),
-            None if target.is_timed || adapter.is_none() => Limit::None,
+            None if head.is_timed || adapter.is_none() => Limit::None,
             None => {
                 let unseen = if upload.is_some() { SOCKET_BUFFERS } else { u64::MAX };
-                let seconds = target.body_len.unwrap_or(0).min(unseen) / SLOWEST_UPLOAD;
+                let seconds = known_len(head.body_len, head.headers).unwrap_or(0).min(unseen)
+                    / SLOWEST_UPLOAD;
                 Limit::Silence(LONGEST_SILENCE + Duration::from_secs(seconds.min(u32::MAX.into())))
             }
         };

@@ -2,10 +2,11 @@
 
 use std::task::{Context, Poll};
 
+use http::Method;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderValue};
-use http::{Method, Response};
 use http_body::Body;
 
+use super::receive::Received;
 use super::secrets::Secrets;
 use super::target::Target;
 use super::upload::Upload;
@@ -49,7 +50,7 @@ pub(crate) trait Transport {
 /// What one sending adds to the request.
 #[derive(Clone, Copy)]
 pub(crate) struct Dispatch<'a> {
-    pub(crate) target: &'a Target,
+    pub(crate) target: Target,
     pub(crate) token: Option<&'a HeaderValue>,
 }
 
@@ -65,7 +66,7 @@ impl Dispatch<'_> {
 }
 
 pub(crate) struct Sent<T: Transport + ?Sized> {
-    pub(crate) result: Result<Response<T::Body>, T::Error>,
+    pub(crate) result: Result<Received<T::Body>, T::Error>,
     /// The result is not the answer of the request's own server, which has had the request.
     pub(crate) was_redirected: bool,
 }
@@ -90,4 +91,9 @@ pub(crate) struct Address<'a> {
     pub(crate) port: Option<u16>,
     pub(crate) path: &'a str,
     pub(crate) query: &'a str,
+}
+
+/// The length of a body, by its own word or else by its header.
+pub(super) fn known_len(exact: Option<u64>, headers: &HeaderMap) -> Option<u64> {
+    exact.or_else(|| headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok())
 }

@@ -115,9 +115,8 @@ impl<X: Execute> Transport for Reqwest<'_, X> {
     fn send(&mut self, dispatch: Dispatch<'_>) -> impl Future<Output = Sent<Self>> {
         let mut request = self.copy();
         dispatch.complete(request.headers_mut());
-        let mut lookout = dispatch
-            .target
-            .is_write()
+        let is_write = dispatch.target.is_write();
+        let mut lookout = is_write
             .then(|| Box::new(Lookout::new(&mut request, self.executor.client().is_none())));
         let (mut sending, url, moved_to) =
             (self.executor.execute(request), self.request.url(), &mut self.moved_to);
@@ -134,7 +133,8 @@ impl<X: Execute> Transport for Reqwest<'_, X> {
                 || lookout
                     .as_ref()
                     .is_some_and(|it| it.saw_redirect(result.as_ref().map_err(X::as_reqwest), url));
-            Poll::Ready(Sent { result: result.map(Into::into), was_redirected })
+            let result = result.map(|response| Received::new(response.into(), is_write));
+            Poll::Ready(Sent { result, was_redirected })
         })
     }
 

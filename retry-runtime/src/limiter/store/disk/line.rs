@@ -82,12 +82,11 @@ impl Line {
         words.next().is_none().then_some(line)
     }
 
-    pub(super) fn is_from_the_future(self, now: u64) -> bool {
+    /// When it was written, or 0 if it does not say.
+    pub(super) fn at(self) -> u64 {
         match self {
-            Self::Take { at, .. } | Self::End { at, .. } | Self::Block { at, .. } => {
-                at > now + JUMP
-            }
-            Self::Free { .. } => false,
+            Self::Take { at, .. } | Self::End { at, .. } | Self::Block { at, .. } => at,
+            Self::Free { .. } => 0,
         }
     }
 
@@ -130,7 +129,7 @@ pub(super) fn split(text: &[u8]) -> impl Iterator<Item = Option<Line>> {
 /// The lines that can be read and still matter, in their order. Any from the future were written
 /// under a clock that has since been put back.
 pub(super) fn still_needed(text: &[u8], now: u64) -> Vec<Line> {
-    unexpired(split(text).flatten().filter(|line| !line.is_from_the_future(now)).collect(), now)
+    unexpired(split(text).flatten().filter(|line| line.at() <= now + JUMP).collect(), now)
 }
 
 /// Whether every line has expired. A slow sweep passes an old `now`, so unlike `still_needed` this

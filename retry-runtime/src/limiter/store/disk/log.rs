@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::folder::private_file;
-use super::line::{self, Header, Line};
+use super::line::{self, Header, JUMP, Line};
 use crate::limiter::Quota;
 use crate::limiter::slots::{SlotId, Slots};
 use crate::limiter::store::{LeaseId, millis};
@@ -37,8 +37,8 @@ struct Mirror {
     /// At this many lines the file is compacted. It is twice the lines last needed, so the cost for
     /// each line stays constant.
     compact_at: usize,
-    /// The last line that has a time.
-    latest: Option<Line>,
+    /// The latest time in a line.
+    latest: u64,
     /// Stands for the Unix epoch, since `Slots` counts in instants.
     epoch: Instant,
     slots: Slots,
@@ -117,7 +117,7 @@ impl Mirror {
             bytes,
             lines: 0,
             compact_at: FEWEST_TO_COMPACT,
-            latest: None,
+            latest: 0,
             epoch: Instant::now(),
             slots: Slots::default(),
             running: HashMap::new(),
@@ -144,7 +144,7 @@ impl Mirror {
             {
                 known
                     .filter(|known| known.generation == generation && known.bytes <= length)
-                    .filter(|known| !known.latest.is_some_and(|line| line.is_from_the_future(now)))
+                    .filter(|known| known.latest <= now + JUMP)
                     .unwrap_or_else(|| Self::new(generation, header_length))
             }
             _ => return Ok(Err("it is not a file of limits")),
@@ -153,7 +153,7 @@ impl Mirror {
             let (text, is_first_reading) = (read_from(file, mirror.bytes)?, mirror.lines == 0);
             for line in line::split(&text) {
                 match line {
-                    Some(line) if line.is_from_the_future(now) => {
+                    Some(line) if line.at() > now + JUMP => {
                         return Ok(Err("the clock has been put back"));
                     }
                     Some(line) => mirror.apply(line),
@@ -182,9 +182,7 @@ impl Mirror {
     /// later.
     fn apply(&mut self, line: Line) {
         self.lines += 1;
-        if !matches!(line, Line::Free { .. }) {
-            self.latest = Some(line);
-        }
+        self.latest = self.latest.max(line.at());
         match line {
             Line::Take { lease, at, .. } => {
                 _ = self.running.insert(lease, self.slots.take(self.instant(at)));

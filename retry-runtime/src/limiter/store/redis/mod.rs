@@ -3,8 +3,7 @@
 mod note;
 mod server;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::Cmd;
@@ -14,7 +13,6 @@ use tokio::time::Instant;
 use super::{InFlight, Reply, Store, Stores, Update, millis};
 use crate::limiter::Quota;
 use crate::limiter::slots::LONGEST_ATTEMPT;
-use crate::telemetry::events;
 use note::Note;
 pub(crate) use server::Server;
 
@@ -34,7 +32,8 @@ struct Keys {
     block: String,
     /// The hash tag is empty. A cluster ignores such a tag, so the two keys need a command each.
     are_apart: bool,
-    has_wrong_type: AtomicBool,
+    /// Reports that another program has stored a value of another type under one of the keys.
+    wrong_type: Once,
 }
 
 impl<C: ConnectionLike + Clone + Send + 'static> Stores for Server<C> {
@@ -46,7 +45,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Stores for Server<C> {
         };
         let [slots, block] =
             ["slots", "block"].map(|part| format!("{PREFIX}:{{{tag}}}:{name}:{part}"));
-        let keys = Keys { slots, block, are_apart: tag.is_empty(), has_wrong_type: false.into() };
+        let keys = Keys { slots, block, are_apart: tag.is_empty(), wrong_type: Once::new() };
         Box::new(Counter { server: self, keys: Arc::new(keys) })
     }
 }
@@ -70,15 +69,6 @@ impl<C: ConnectionLike + Clone + Send + 'static> Store for Counter<C> {
 
     fn in_flight(&self) -> &InFlight {
         &self.server.in_flight
-    }
-}
-
-impl Keys {
-    /// Reports once that another program has stored a value of another type under one of the keys.
-    fn report_wrong_type(&self) {
-        if !self.has_wrong_type.swap(true, Ordering::Relaxed) {
-            events::redis_key_unusable();
-        }
     }
 }
 

@@ -142,7 +142,7 @@ impl<C: ConnectionLike + Clone + Send + 'static> Server<C> {
             }
             Ok(Err(_)) => Ok(Duration::ZERO),
             Err(error) if error.to_string().contains("WRONGTYPE") => {
-                keys.report_wrong_type();
+                keys.wrong_type.call_once_force(|_| events::redis_key_unusable());
                 Ok(Duration::ZERO)
             }
             Err(error) => Err(Trouble::from(&error)),
