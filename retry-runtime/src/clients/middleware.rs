@@ -13,7 +13,7 @@ use super::pin_in_place;
 use super::v013::binding::{Execute, Reqwest};
 use crate::adapter::Adapter;
 use crate::error::{Classify, Delivery, Failure, KsefApiError};
-use crate::request::{ReadMode, Received, Sender, Transport};
+use crate::request::{Head, ReadMode, Received, Sender};
 
 /// Retries in place, and runs later middleware for each attempt. The last response comes back
 /// whatever its status. An error of the library's own is a `KsefApiError` in `Error::Middleware`.
@@ -32,8 +32,8 @@ impl Middleware for Adapter {
     {
         pin_in_place(move || async move {
             let mut transport = Reqwest::new(Rest { next, extensions }, &mut request);
-            let prepared = self.prepare(&transport.head(), ReadMode::Ahead);
-            let received = match Sender::new(&mut transport, prepared).send().await {
+            let prepare = |head: &Head<'_>| self.prepare(head, ReadMode::Ahead);
+            let received = match Sender::new(&mut transport, prepare).send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
                     Some(Ok(received)) => received,

@@ -66,18 +66,16 @@ where
         let (adapter, mut transport) =
             (self.adapter.clone(), Inner { service, readying: None, request, body_len });
         pin_in_place(move || async move {
-            let prepared = adapter.prepare(&transport.head(), ReadMode::Ahead);
-            let received = match Sender::new(&mut transport, prepared).send().await {
+            let prepare = |head: &Head<'_>| adapter.prepare(head, ReadMode::Ahead);
+            let received = match Sender::new(&mut transport, prepare).send().await {
                 Ok(received) => received,
                 Err(failed) => match failed.behind.map(|behind| *behind) {
                     Some(Ok(received)) => received,
                     _ => return Err(failed.error),
                 },
             };
-            Ok(Response::from_parts(
-                received.head,
-                ResponseBody(received.body.boxed_unsync().into()),
-            ))
+            let body = ResponseBody(received.body.boxed_unsync().into());
+            Ok(Response::from_parts(received.head, body))
         })
     }
 }

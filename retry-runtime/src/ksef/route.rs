@@ -35,16 +35,18 @@ impl Route {
         if is_ksef_host(host) {
             return Self::find(method, path);
         }
-        let (route, before) = is_loopback(host).then(|| Self::find_after(method, path))??;
-        before.rsplit('/').next()?.eq_ignore_ascii_case("v2").then_some(route)
+        let (route, follows_v2) = is_loopback(host).then(|| Self::find_after(method, path))??;
+        follows_v2.then_some(route)
     }
 
-    /// The route, and the part of the path before it.
-    fn find_after<'a>(method: &str, path: &'a str) -> Option<(&'static Self, &'a str)> {
+    /// The route, and whether it comes straight after `/v2`.
+    fn find_after(method: &str, path: &str) -> Option<(&'static Self, bool)> {
         let (_, router) = ROUTERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(method))?;
         let lowered = path.trim_end_matches('/').to_ascii_lowercase();
         let mut starts = lowered.bytes().enumerate().filter(|&(_, byte)| byte == b'/');
-        starts.find_map(|(at, _)| Some((*router.at(&lowered[at..]).ok()?.value, &path[..at])))
+        let (found, at) =
+            starts.find_map(|(at, _)| Some((router.at(&lowered[at..]).ok()?.value, at)))?;
+        Some((found, lowered[..at].ends_with("/v2")))
     }
 
     /// Whether the route is public or part of logging in. Such a request takes no access token, and

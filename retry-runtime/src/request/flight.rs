@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::options::{Options, ReadMode};
 use super::target::{self, Safety, Target};
 use super::timer::Timer;
-use super::transport::Transport;
+use super::transport::{Head, Transport};
 use crate::alarm::Alarm;
 use crate::breaker::Breaker;
 use crate::call::frame::{self, Frames};
@@ -41,13 +41,13 @@ pub(super) struct Flight<'a> {
 }
 
 impl<'a> Flight<'a> {
-    /// Call it from the request's first poll, so that it finds the calls around it. `controls` has
-    /// the adapter's limiters and breaker.
+    /// Call it from the request's first poll, so that it finds the calls around it.
     pub(super) fn new(
         transport: &mut impl Transport,
-        (target, mut options, mut controls): (Target, Options<'a>, Controls),
+        prepare: impl FnOnce(&Head<'_>) -> (Target, Options<'a>, Controls),
     ) -> Self {
         let (upload, head) = (transport.watch_upload(), &transport.head());
+        let (target, mut options, mut controls) = prepare(head);
         let timer = Timer::new(options.plan, head, upload);
         let (call, is_deadline_set) = frame::with(|frames| {
             let host = (head.address.host, head.address.port);
@@ -128,12 +128,12 @@ impl<'a> Flight<'a> {
         cx: &mut Context<'_>,
         step: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Ending<T>> {
-        self.mark.join();
         let polled = frame::enter(&BARRIER, &mut self.tries, Some(&self.controls), || step(cx));
         if polled.is_ready() {
             self.timer.heard();
             return polled.map(Ok);
         }
+        self.mark.join();
         loop {
             match ready!(self.controls.poll_cutoff(self.timer.due(), cx)) {
                 cutoff if cutoff.kind() == ErrorKind::Timeout => self.timer.extend()?,
@@ -170,6 +170,7 @@ impl<'a> Flight<'a> {
         if has_worked {
             (counts.worked, counts.running) = (counts.running, 0);
         }
+        self.mark.join();
         self.mark.set(counts, None);
         counts.writes > 0
     }

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::body::ReadAhead;
 use super::decode::{LONGEST_ERROR_BODY, html};
 use super::flight::Flight;
-use super::options::{Options, ReadMode};
+use super::options::ReadMode;
 use super::transport::{Transport, known_len};
 use crate::error::{Delivery, ErrorKind, KsefApiError, KsefResponse};
 use crate::ksef::firewall;
@@ -68,8 +68,7 @@ impl<B: Body + Unpin> Received<B> {
         &mut self,
         flight: &mut Flight<'_>,
     ) -> Result<Option<KsefApiError>, KsefApiError> {
-        let Options { read_mode, max_body_bytes: max_bytes, .. } = flight.options;
-        let status = self.head.status;
+        let (status, is_ahead) = (self.head.status, flight.options.read_mode == ReadMode::Ahead);
         if !status.is_success() {
             // If the body is lost or late, the status and headers alone decide.
             let fill = poll_fn(|cx| self.body.poll_fill(LONGEST_ERROR_BODY, flight, cx));
@@ -78,15 +77,13 @@ impl<B: Body + Unpin> Received<B> {
             let body = self.body.whole().unwrap_or_default();
             return Ok(Some(KsefApiError::from_response(status, &self.head.headers, body)));
         }
-        let headers = &self.head.headers;
-        if read_mode == ReadMode::Ahead
-            && flight.target.route.is_none()
-            && known_len(self.body.size_hint().exact(), headers)
-                .is_none_or(|it| it > LONGEST_READ_AHEAD)
+        let len = known_len(self.body.size_hint().exact(), &self.head.headers);
+        if is_ahead && flight.target.route.is_none() && len.is_none_or(|it| it > LONGEST_READ_AHEAD)
         {
             return Ok(None);
         }
-        poll_fn(|cx| self.body.poll_fill(max_bytes, flight, cx)).await?;
+        poll_fn(|cx| self.body.poll_fill(flight.options.max_body_bytes, flight, cx)).await?;
+        let (headers, max_bytes) = (&self.head.headers, flight.options.max_body_bytes);
         Ok(match (self.body.whole(), self.body.error()) {
             (Some(body), _) => match html(headers, body) {
                 Some(page) if flight.target.may_meet_firewall && firewall::has_script(page) => {
@@ -95,7 +92,7 @@ impl<B: Body + Unpin> Received<B> {
                 _ => None,
             },
             (None, Some(error)) => Some(T::explain_body(error)),
-            (None, None) => (read_mode != ReadMode::Ahead).then(|| {
+            (None, None) => (!is_ahead).then(|| {
                 let message = format!("the body is larger than the limit of {max_bytes} bytes");
                 KsefApiError::new(ErrorKind::InvalidResponse, Delivery::Unrelated, message)
             }),

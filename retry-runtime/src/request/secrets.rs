@@ -4,8 +4,8 @@
 //! A credential is removed from the error. What only may be one stays, but does not print.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::HeaderValue;
 
+use super::token::Bearer;
 use super::transport::Transport;
 use crate::error::KsefApiError;
 use crate::text::{Masker, SHORTEST_SECRET, looks_like_secret, names_secret};
@@ -26,11 +26,11 @@ pub(crate) struct Secrets {
 
 impl Secrets {
     #[cold]
-    pub(super) fn of(transport: &impl Transport, token: Option<&HeaderValue>) -> Self {
+    pub(super) fn of(transport: &impl Transport, token: Option<&Bearer>) -> Self {
         let (mut secrets, head) = (Self::default(), transport.head());
         transport.add_secrets(&mut secrets);
         let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value));
-        for (name, value) in headers.chain(token.map(|token| ("authorization", token))) {
+        for (name, value) in headers.chain(token.map(|it| ("authorization", &it.header))) {
             let name = if value.is_sensitive() { "authorization" } else { name };
             secrets.add_header(name, &String::from_utf8_lossy(value.as_bytes()));
         }

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use super::flight::Flight;
@@ -12,7 +13,7 @@ use super::receive::{Failed, Received};
 use super::secrets::Secrets;
 use super::target::Target;
 use super::token::Bearer;
-use super::transport::{Dispatch, Sent, Transport};
+use super::transport::{Dispatch, Head, Sent, Transport};
 use crate::call::{Controls, Ending};
 use crate::decide;
 use crate::error::{Classify, Delivery};
@@ -27,8 +28,12 @@ pub(crate) struct Sender<'a, T> {
 }
 
 impl<'a, T: Transport> Sender<'a, T> {
-    pub(crate) fn new(transport: &'a mut T, prepared: (Target, Options<'a>, Controls)) -> Self {
-        Self { flight: Flight::new(transport, prepared), transport, has_renewed: false }
+    /// `prepare` gives what the adapter, if any, makes of the request.
+    pub(crate) fn new(
+        transport: &'a mut T,
+        prepare: impl FnOnce(&Head<'_>) -> (Target, Options<'a>, Controls),
+    ) -> Self {
+        Self { flight: Flight::new(transport, prepare), transport, has_renewed: false }
     }
 
     pub(crate) async fn send(&mut self) -> Result<Received<T::Body>, Failed<T>> {
@@ -40,7 +45,7 @@ impl<'a, T: Transport> Sender<'a, T> {
                     return Err(Failed { error: self.flight.end_unadmitted(refusal), behind });
                 }
                 Ok(Err(no_token)) => no_token.into(),
-                Ok(Ok(ref token)) => match self.exchange(token.as_ref()).await {
+                Ok(Ok(ref token)) => match self.exchange(token.as_deref()).await {
                     Ok(received) => return Ok(received),
                     Err(_) if self.has_renewed && self.transport.has_body() => {
                         self.flight.leave(false);
@@ -60,7 +65,7 @@ impl<'a, T: Transport> Sender<'a, T> {
 
     /// Waits until the request has its slots, a good token and a ready client, all at once. The
     /// outer error is a refusal, and the inner one is the token source's.
-    async fn admit(&mut self) -> Ending<Ending<Option<Bearer>>> {
+    async fn admit(&mut self) -> Ending<Ending<Option<Arc<Bearer>>>> {
         let Self { transport, flight, has_renewed } = self;
         let (mut awaited, mut was_spared, mut needs_fresh_token) = (None, false, *has_renewed);
         loop {
@@ -99,9 +104,9 @@ impl<'a, T: Transport> Sender<'a, T> {
     }
 
     /// Sends once and reads the answer.
-    async fn exchange(&mut self, bearer: Option<&Bearer>) -> Result<Received<T::Body>, Failed<T>> {
+    async fn exchange(&mut self, token: Option<&Bearer>) -> Result<Received<T::Body>, Failed<T>> {
         let Self { transport, flight, has_renewed } = self;
-        let (before, token) = (flight.mark_sent(), bearer.map(|it| &it.header));
+        let before = flight.mark_sent();
         let mut sent = {
             let mut sending = pin!(transport.send(Dispatch { target: flight.target, token }));
             poll_fn(|cx| flight.poll_step(cx, |cx| sending.as_mut().poll(cx))).await
@@ -150,7 +155,7 @@ impl<'a, T: Transport> Sender<'a, T> {
             decide::rejects_token(failed.error.status_code(), delivery, was_redirected);
         // A stream cannot go again, so the body that makes it runs again in its place.
         let is_second = *has_renewed || (!transport.has_body() && Flight::follows_a_401());
-        let rejected = flight.options.tokens.zip(bearer).filter(|_| is_rejected);
+        let rejected = flight.options.tokens.zip(token).filter(|_| is_rejected);
         *has_renewed = rejected.is_some_and(|(tokens, it)| tokens.reject(it.number, is_second));
         Err(failed)
     }

@@ -1,10 +1,12 @@
 //! What a request is: whether it may be repeated, and which limiters count it.
 
-use http::Method;
+use http::{HeaderName, Method};
 
 use super::transport::Head;
 use crate::ksef::route::{self, Route};
 use crate::limiter::Counter;
+
+static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 #[derive(Clone, Copy)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
@@ -54,7 +56,7 @@ impl Target {
         Self {
             route,
             safety,
-            has_key: !is_read && head.headers.contains_key("idempotency-key"),
+            has_key: !is_read && head.headers.contains_key(&IDEMPOTENCY_KEY),
             is_vouched_for: false,
             may_meet_firewall: true,
             lacks_length,

@@ -105,14 +105,13 @@ struct Running {
     wanted: Option<Limiter>,
 }
 
-#[derive(Clone)]
 pub(super) struct Bearer {
     pub(super) header: HeaderValue,
     pub(super) number: u64,
 }
 
 struct Token {
-    bearer: Bearer,
+    bearer: Arc<Bearer>,
     fetched: Instant,
     renew_at: Option<Instant>,
     expires: Option<Instant>,
@@ -163,7 +162,7 @@ impl TokenCache {
     }
 
     /// The token to send now, unless it has to be renewed. `awaited` is what `renew` last gave.
-    pub(super) fn current(&self, awaited: Option<u64>) -> Option<Bearer> {
+    pub(super) fn current(&self, awaited: Option<u64>) -> Option<Arc<Bearer>> {
         let (mut state, now) = (lock(&self.0.state), Instant::now());
         let is_source_resting = state.is_resting(now);
         let token = state.token.as_mut()?;
@@ -305,7 +304,7 @@ impl Drop for Fetcher {
             Ok((header, lifetime)) => {
                 let after = |time| now.checked_add(time);
                 state.token = Some(Token {
-                    bearer: Bearer { header, number: state.fetches_ended },
+                    bearer: Bearer { header, number: state.fetches_ended }.into(),
                     fetched: now,
                     renew_at: lifetime
                         .and_then(|it| after(it.saturating_sub(LONGEST_MARGIN.min(it / 10)))),

@@ -9,6 +9,7 @@ use http_body::Body;
 use super::receive::Received;
 use super::secrets::Secrets;
 use super::target::Target;
+use super::token::Bearer;
 use super::upload::Upload;
 use crate::error::KsefApiError;
 
@@ -51,13 +52,13 @@ pub(crate) trait Transport {
 #[derive(Clone, Copy)]
 pub(crate) struct Dispatch<'a> {
     pub(crate) target: Target,
-    pub(crate) token: Option<&'a HeaderValue>,
+    pub(super) token: Option<&'a Bearer>,
 }
 
 impl Dispatch<'_> {
     pub(crate) fn complete(self, headers: &mut HeaderMap) {
         if let Some(token) = self.token {
-            headers.insert(AUTHORIZATION, token.clone());
+            headers.insert(AUTHORIZATION, token.header.clone());
         }
         if self.target.lacks_length {
             headers.entry(CONTENT_LENGTH).or_insert(HeaderValue::from_static("0"));

@@ -178,7 +178,7 @@ fn address(url: &Url) -> Address<'_> {
     }
 }
 
-impl Execute for Client {
+impl Execute for &Client {
     type Error = reqwest::Error;
 
     fn execute(
@@ -213,26 +213,21 @@ impl Sealed for RequestBuilder {
         let (client, mut request) = self.build_split();
         pin_in_place(move || async move {
             let request = request.as_mut().map_err(|error| error::explain(error))?;
-            let mut transport = Reqwest::new(client, request);
-            let mut sender = {
-                let (head, read_mode) = (transport.head(), ReadMode::Whole);
-                let mut prepared = match &adapter {
-                    Some(adapter) => adapter.prepare(&head, read_mode),
-                    None => {
-                        let options =
-                            Options { max_body_bytes: max_bytes, ..Options::new(read_mode) };
-                        (Target::of(&head, None), options, Controls::default())
-                    }
+            let (mut transport, mut has_token) = (Reqwest::new(&client, request), false);
+            let mut sender = Sender::new(&mut transport, |head| {
+                let Some(adapter) = &adapter else {
+                    let options =
+                        Options { max_body_bytes: max_bytes, ..Options::new(ReadMode::Whole) };
+                    return (Target::of(head, None), options, Controls::default());
                 };
-                idempotent.inspect(|&it| prepared.0.declare(it));
-                if super::LEAKS_TOKENS
-                    && prepared.1.tokens.is_some()
-                    && !redirect::is_under_control(&transport.executor)
-                {
-                    return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
-                }
-                Sender::new(&mut transport, prepared)
-            };
+                let (mut target, options, controls) = adapter.prepare(head, ReadMode::Whole);
+                idempotent.inspect(|&it| target.declare(it));
+                has_token = options.tokens.is_some();
+                (target, options, controls)
+            });
+            if super::LEAKS_TOKENS && has_token && !redirect::is_under_control(&client) {
+                return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
+            }
             sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)
         })
     }
