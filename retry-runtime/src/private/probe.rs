@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::pin::Pin;
 
-use super::ways::{Cloned, Copied, Lent, OneShot, Reborrowed, Sink, UniqueBorrow, Way};
+use super::ways::{Cloned, Copied, Lent, OneShot, Reborrowed, Sink, UniqueBorrow};
 
 macro_rules! layers {
     ($last:ident => $way:ident;) => {
@@ -116,8 +116,8 @@ pub fn returned<R>(_calls: impl FnOnce() -> R) -> Returned<R> {
 
 impl<R: AllFellBack> Returned<R> {
     /// No method takes the argument by value, so it needs no spare copy.
-    pub fn unless_consumed<W: Way>(&self, way: W) -> W::Borrowed {
-        way.borrowed()
+    pub fn unless_consumed<W>(&self, _: W) -> Lent {
+        Lent
     }
 }
 

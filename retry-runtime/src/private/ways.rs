@@ -24,37 +24,20 @@ pub struct OneShot;
 #[derive(Clone, Copy)]
 pub struct Sink;
 
-pub trait Way: Sized {
-    /// The way for a body that is known only to borrow the argument.
-    type Borrowed;
-
-    fn borrowed(self) -> Self::Borrowed;
+macro_rules! allow {
+    ($($way:ident: $($allowed:ident)*;)*) => {$($(
+        #[diagnostic::do_not_recommend]
+        impl<T> $allowed<T> for $way {}
+    )*)*};
 }
 
-macro_rules! ways {
-    ($($way:ident, else $borrowed:ident: $($allows:ident)*;)*) => {$(
-        $(
-            #[diagnostic::do_not_recommend]
-            impl<T> $allows<T> for $way {}
-        )*
-
-        impl Way for $way {
-            type Borrowed = $borrowed;
-
-            fn borrowed(self) -> $borrowed {
-                $borrowed
-            }
-        }
-    )*};
-}
-
-ways! {
-    Copied, else Lent: Reusable Rewritable CloneToMove CloneToChange;
-    Cloned, else Lent: Reusable Rewritable CloneToMove CloneToChange;
-    Reborrowed, else Reborrowed: Reusable Rewritable CloneToMove CloneToChange;
-    Lent, else Lent: Reusable Rewritable;
-    OneShot, else OneShot: Rewritable CloneToMove CloneToChange;
-    Sink, else Sink: Reusable CloneToMove CloneToChange;
+allow! {
+    Copied: Reusable Rewritable CloneToMove CloneToChange;
+    Cloned: Reusable Rewritable CloneToMove CloneToChange;
+    Reborrowed: Reusable Rewritable CloneToMove CloneToChange;
+    Lent: Reusable Rewritable;
+    OneShot: Rewritable CloneToMove CloneToChange;
+    Sink: Reusable CloneToMove CloneToChange;
 }
 
 // Generated code calls these to state what the body does with an argument. They fail to compile
