@@ -8,13 +8,14 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use ksef_stand_in::Fault;
 use retry_runtime::{
-    Breaker, BreakerState, Group, Quota, RateLimits, RetryPolicy, ksef_retry, with_http_retry,
+    Breaker, BreakerState, Failure, Group, KsefLimiters, Quota, RateLimits, RetryPolicy,
+    ksef_retry, with_http_retry,
 };
 use tokio::time::{sleep, timeout};
 
 use crate::Result;
 use crate::clients::{Setup, Via};
-use crate::model::{Model, answer, plain_adapter};
+use crate::model::{BASE, Model, answer, plain_adapter};
 use crate::support::{ms, once, quick, status};
 
 #[ksef_retry(base_delay_ms = 100, attempt_timeout_ms = 200)]
@@ -203,4 +204,53 @@ async fn a_request_that_sat_in_a_paused_stream_gets_its_time_back() {
     assert!(futures_util::poll!(&mut request).is_pending());
     sleep(ms(200_000)).await;
     assert!(request.await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_in_place_count_once_for_the_adapters_breaker_and_once_for_the_calls() {
+    for is_shared in [false, true] {
+        let [own, other] = [(); 2].map(|()| Breaker::new().failure_threshold(3));
+        let (adapter, on_call) =
+            (plain_adapter().breaker(&own), if is_shared { &own } else { &other });
+        let model = Model::scripted([503; 9]);
+        let policy = RetryPolicy::builder().max_attempts(9).build().unwrap();
+        with_http_retry(|| model.get(&adapter, "/"), policy).breaker(on_call).await.unwrap_err();
+        assert_eq!((model.arrivals().len(), on_call.state()), (3, BreakerState::Open));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_that_was_retried_in_place_blocks_no_limiter_that_does_not_count_it() {
+    let limiter = KsefLimiters::new().context("a").group(Group::InvoiceSend);
+    let (model, adapter) = (Model::new(async |_| answer(429, Some(20))), plain_adapter());
+    let list = || model.get(&adapter, "/sessions").map(|result| result.map_err(drop));
+    let call = with_http_retry(list, RetryPolicy::default()).limit(&limiter);
+    call.classify(|()| Failure::rate_limited()).into_error(drop).await.unwrap_err();
+    assert!(limiter.acquire().now_or_never().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_keeps_the_doubt_of_a_write_that_was_vouched_for() {
+    let (model, adapter) = (Model::scripted([200]), plain_adapter().policy(once()));
+    let write = || model.send(&adapter, "POST", BASE, Bytes::new());
+    let then_refused = || async { write().await.and(Err::<(), _>(status(400))) };
+    let error = with_http_retry(then_refused, once()).idempotent(true).await.unwrap_err();
+    assert!(error.maybe_processed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_vouches_for_a_write_lets_outer_calls_repeat_it() {
+    let (model, adapter) = (Model::scripted([500; 9]), plain_adapter());
+    let write = || model.send(&adapter, "POST", BASE, Bytes::new());
+    let vouched = || async { with_http_retry(write, once()).idempotent(true).await };
+    with_http_retry(vouched, RetryPolicy::default()).await.unwrap_err();
+    assert_eq!(model.arrivals().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_of_the_bodys_own_does_not_take_a_requests_count_of_attempts() {
+    let (model, adapter) = (Model::scripted([503; 3]), plain_adapter());
+    let fallback = || async { model.get(&adapter, "/").await.or(Err(status(404))) };
+    let error = with_http_retry(fallback, RetryPolicy::default()).await.unwrap_err();
+    assert_eq!((model.arrivals().len(), error.attempts()), (3, 1));
 }

@@ -3,6 +3,7 @@
 mod base;
 mod clients;
 mod combinations;
+mod dropped;
 mod ecosystem;
 mod fault_storm;
 mod firms;

@@ -11,7 +11,7 @@ use retry_runtime::{
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::model::{BASE, Model, answer, plain_adapter};
-use crate::support::{counting_polls, ms, on_paused_clock, once, secs, status};
+use crate::support::{counting_polls, ms, on_paused_clock, once, secs, status, too_many};
 use crate::token::{counting, slowly};
 
 /// Gives how many downloads failed, how often all were polled, and the hours they took. An hour in,
@@ -152,4 +152,68 @@ async fn one_failure_of_the_source_is_no_outage_however_many_wait_for_it() {
     let call = |_| with_http_retry(|| model.get(&adapter, "/"), once()).breaker(&breaker);
     assert!(join_all((0..10).map(call)).await.iter().all(Result::is_err));
     assert_eq!(breaker.state(), BreakerState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_block_that_comes_during_the_wait_for_a_token_is_kept() {
+    let (limiter, model) = (Limiter::new(Quota::new().per_second(5)), Model::scripted([]));
+    let ((adapter, _), start) = (counting(plain_adapter().limit(&limiter), slowly), Instant::now());
+    let block = async {
+        sleep(secs(1)).await;
+        limiter.block_for(secs(20));
+    };
+    tokio::join!(model.get(&adapter, "/"), block).0.unwrap();
+    assert_eq!(model.arrivals()[0].at - start, secs(21));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_source_sends_goes_before_the_line() {
+    let limiter = Limiter::new(Quota::new().per_minute(1));
+    let (model, limited, start) =
+        (Model::scripted([]), plain_adapter().limit(limiter), Instant::now());
+    let login = (model.clone(), limited.clone());
+    let (adapter, _) = counting(limited, move |_| {
+        let (model, anonymous) = login.clone();
+        async move { model.get(&anonymous, "/").await.map(|_| AccessToken::new("t")) }
+    });
+    let polls = AtomicU64::new(0);
+    let sent = (0..200).map(|_| async {
+        counting_polls(&polls, model.get(&adapter, "/")).await.unwrap();
+        start.elapsed().as_secs() / 60
+    });
+    let mut minutes = join_all(sent).await;
+    assert!(model.arrivals()[0].at == start && polls.into_inner() < 200 * 20);
+    minutes.sort_unstable();
+    assert!(minutes.into_iter().eq(1..=200));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_whose_turn_has_come_gets_the_sources_first_error() {
+    let (adapter, fetches) = counting(plain_adapter().policy(once()), async |number| {
+        sleep(secs(5)).await;
+        if number == 1 { Err(status(503)) } else { Ok(AccessToken::new("t")) }
+    });
+    let (limiter, start) = (Limiter::new(Quota::new().per_minute(1)), Instant::now());
+    let error = Model::scripted([]).get(&adapter.limit(limiter), "/").await.unwrap_err();
+    assert_eq!((error.status_code(), fetches(), start.elapsed()), (Some(503), 1, secs(5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_of_unknown_lifetime_is_kept_until_it_is_refused() {
+    let (adapter, fetches) = counting(plain_adapter(), async |_| Ok(AccessToken::new("t")));
+    let model = Model::scripted([]);
+    for _ in 0..3 {
+        model.get(&adapter, "/").await.unwrap();
+        sleep(secs(3600)).await;
+    }
+    assert_eq!(fetches(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_of_the_source_blocks_no_limiter_of_its_callers() {
+    let (limiter, start) = (Limiter::new(Quota::new()), Instant::now());
+    let adapter = plain_adapter().limit(&limiter).token_source(async || Err(too_many(60)));
+    Model::scripted([]).get(&adapter.policy(once()), "/").await.unwrap_err();
+    drop(limiter.acquire().await);
+    assert_eq!(start.elapsed(), secs(0));
 }

@@ -92,7 +92,14 @@ impl Middleware for Reader {
 
 #[tokio::test(start_paused = true)]
 async fn an_upload_lasts_as_long_as_the_server_reads() {
-    for (gap, expected) in [(99, (None, 990)), (101, (Some(ErrorKind::Timeout), 100))] {
+    // 160 KiB may be on their way unseen, which adds 10 s to the 100.
+    let timeout = Some(ErrorKind::Timeout);
+    for (length, gap, expected) in [
+        (10, 99, (None, 990)),
+        (10, 101, (timeout, 100)),
+        (160 << 10, 109, (None, 1090)),
+        (160 << 10, 111, (timeout, 110)),
+    ] {
         let client = ClientBuilder::new(reqwest::Client::new())
             .with(plain_adapter())
             .with(Reader(gap))
@@ -101,7 +108,7 @@ async fn an_upload_lasts_as_long_as_the_server_reads() {
             stream::iter(0..10).map(|_| Ok::<_, Infallible>(Frame::data(Bytes::from("x"))));
         let request = client
             .put(BASE)
-            .header("content-length", 10)
+            .header("content-length", length)
             .body(reqwest::Body::wrap(StreamBody::new(pieces)));
         let start = Instant::now();
         let kind = request.send().await.err().map(|error| KsefApiError::from(error).kind());
