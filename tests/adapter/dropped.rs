@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::future::pending;
+use std::pin::pin;
 
 use bytes::Bytes;
 use futures_util::future::{OptionFuture, join};
-use futures_util::stream;
+use futures_util::{poll, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use retry_runtime::{
@@ -103,4 +104,30 @@ async fn a_deadline_shows_an_outage_unless_the_attempt_was_only_waiting() {
         with_http_retry(body, policy).breaker(&breaker).await.unwrap_err();
         assert_eq!(breaker.state(), expected, "{hangs} {waits}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_loops_on_its_refused_write_gives_way_to_its_caller() {
+    #[ksef_retry(idempotent = false)]
+    async fn declared() -> Result {
+        pending().await
+    }
+    async fn stubborn(write: impl AsyncFn() -> Result) -> Result {
+        for _ in 0..10_000 {
+            write().await.unwrap_err();
+        }
+        panic!("the run never gave way");
+    }
+    async fn check(write: impl AsyncFn() -> Result) {
+        let coalescer = Coalescer::new();
+        let mut runner = Box::pin(coalescer.run((), || write()));
+        let mut heir = pin!(coalescer.run((), || stubborn(&write)));
+        assert!(poll!(&mut runner).is_pending() && poll!(&mut heir).is_pending());
+        drop(runner);
+        assert!(poll!(&mut heir).is_pending());
+    }
+    let (model, adapter) = (Model::new(|_| pending()), plain_adapter());
+    check(async || model.send(&adapter, "POST", BASE, Bytes::new()).await.map(drop)).await;
+    tokio::task::yield_now().await;
+    check(declared).await;
 }

@@ -86,3 +86,18 @@ async fn a_requests_own_timeout_replaces_the_default() {
     assert_eq!(sending.await.unwrap().unwrap_err().kind(), ErrorKind::Timeout);
     assert!(start.elapsed() > secs(290));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_wins_over_an_equal_timeout_but_not_over_a_status_that_has_come() {
+    let policy = RetryPolicy::builder().base_delay_ms(1).attempt_timeout_ms(1000).deadline_ms(1000);
+    let adapter = plain_adapter().policy(policy.build().unwrap());
+    let error = Model::new(|_| pending()).get(&adapter, "/").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DeadlineExceeded);
+
+    let stalling = service_fn(async |_: http::Request<String>| {
+        let pieces = stream::pending::<Result<http_body::Frame<Bytes>, Infallible>>();
+        http::Response::builder().status(429).body(StreamBody::new(pieces))
+    });
+    let request = http::Request::get(BASE).body(String::new()).unwrap();
+    assert_eq!(adapter.layer(stalling).oneshot(request).await.unwrap().status(), 429);
+}

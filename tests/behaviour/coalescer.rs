@@ -1,16 +1,19 @@
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use futures_util::{FutureExt, poll};
 use ksef_stand_in::Fault;
-use retry_runtime::{Coalescer, ErrorKind, ksef_retry};
+use retry_runtime::{
+    Coalescer, ErrorKind, Limiter, Quota, RetryPolicy, ksef_retry, with_http_retry,
+};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
 use crate::api::Api;
-use crate::support::{Flaky, ms, secs};
+use crate::support::{Flaky, ms, once, secs};
 
 type Shared = Coalescer<Arc<str>, Arc<usize>>;
 
@@ -211,4 +214,18 @@ async fn every_caller_of_a_failed_read_retries() {
     api.ksef.script("/", [Fault::Json(503)]);
     let results = join_all((0..5).map(|_| read(&api, &coalescer))).await;
     assert!(results.iter().all(Result::is_ok), "{results:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_in_a_run_that_a_run_follows_is_no_timeout() {
+    let (coalescer, limiter) = (Coalescer::<u8, ()>::new(), Limiter::new(Quota::new()));
+    limiter.block_for(secs(60));
+    let paced = || with_http_retry(async || Ok(()), once()).limit(&limiter);
+    let inner = || coalescer.run(0, paced);
+    let policy = RetryPolicy::builder().max_attempts(1).attempt_timeout_ms(5000).build().unwrap();
+    let outer = || with_http_retry(|| coalescer.run(1, inner), policy);
+    tokio::try_join!(biased; inner(), outer(), outer()).unwrap();
+
+    let own_key = || coalescer.run(2, || coalescer.run(2, pending));
+    assert_eq!(with_http_retry(own_key, policy).await.unwrap_err().kind(), ErrorKind::Timeout);
 }

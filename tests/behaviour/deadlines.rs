@@ -10,7 +10,7 @@ use retry_runtime::{
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Result;
-use crate::support::{ClosedPort, Flaky, client_for, ms, secs, status, too_many};
+use crate::support::{ClosedPort, Flaky, client_for, ms, once, secs, status, too_many};
 
 fn within(deadline_ms: u64) -> RetryPolicy {
     RetryPolicy::builder().max_attempts(9).jitter_ms(0).deadline_ms(deadline_ms).build().unwrap()
@@ -233,6 +233,8 @@ async fn a_deadline_ends_a_body_that_loops_on_refusals() {
     let call = async || with_http_retry(|| ready(Ok(())), within(60_000)).await;
     assert_eq!(timed(stubborn(request)).await.0, ErrorKind::DeadlineExceeded);
     assert_eq!(timed(stubborn(call)).await.0, ErrorKind::DeadlineExceeded);
+    let cancelled = async || with_http_retry(|| ready(Ok(())), once()).cancel(async {}).await;
+    assert_eq!(timed(stubborn(cancelled)).await.0, ErrorKind::DeadlineExceeded);
 }
 
 #[tokio::test]

@@ -104,3 +104,23 @@ async fn a_block_refuses_at_once_even_in_a_long_line() {
     assert!(results.into_iter().all(|result| result.unwrap_err().kind() == ErrorKind::RateLimited));
     assert_eq!(start.elapsed(), secs(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_waiter_that_is_no_longer_polled_has_left_the_line() {
+    #[ksef_retry(limit = limiter, deadline_ms = 15_000)]
+    async fn job(limiter: &Limiter) -> Result {
+        sleep(secs(9)).await;
+        Ok(())
+    }
+    // So many refusals at once make the task give way in the middle of one.
+    let limiter = Limiter::new(Quota::new().per(200, secs(10)));
+    let jobs = stream::iter(0..400).map(|_| job(&limiter)).buffer_unordered(400);
+    let (mut chunks, mut refused) = (jobs.ready_chunks(1000), 0);
+    while let Some(chunk) = chunks.next().await {
+        refused += chunk.iter().filter(|it| it.is_err()).count();
+        if refused > 0 {
+            drop(timeout(secs(60), limiter.acquire()).await.expect("the line moves"));
+        }
+    }
+    assert_eq!(refused, 200);
+}

@@ -1,10 +1,9 @@
 //! What can hold a call or a request back or cut it off: a deadline, a timeout, a limiter, a breaker.
 
-use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::frame;
@@ -27,7 +26,7 @@ pub(crate) struct Controls {
     /// When a call's attempt began, if it has a timeout.
     began: Option<Instant>,
     /// Its own deadline, or an enclosing call's if that comes first.
-    deadline: Option<Instant>,
+    pub(super) deadline: Option<Instant>,
     /// A request leaves an enclosing call's deadline to that call, which drops the whole body.
     leaves_deadline: bool,
     alarm: Alarm,
@@ -47,10 +46,6 @@ impl Controls {
     /// Controls whose only part is this deadline.
     pub(crate) fn until(deadline: Instant) -> Self {
         Self { stage: Stage::Running, deadline: Some(deadline), ..Self::default() }
-    }
-
-    pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.deadline
     }
 
     fn has_gates(&self) -> bool {
@@ -96,17 +91,6 @@ impl Controls {
         name: Name,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), KsefApiError>> {
-        let entered = self.poll_gates(name, cx);
-        match entered {
-            Poll::Pending => return self.poll_cutoff(None, cx).map(Err),
-            Poll::Ready(Ok(())) => self.stage = Stage::Running,
-            // Or a body that loops on refusals would never give way to its deadline.
-            Poll::Ready(Err(_)) => ready!(pin!(consume_budget()).poll(cx)),
-        }
-        entered
-    }
-
-    fn poll_gates(&mut self, name: Name, cx: &mut Context<'_>) -> Poll<Result<(), KsefApiError>> {
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Poll::Ready(Err(self.interruption(ErrorKind::DeadlineExceeded)));
         }
@@ -114,15 +98,17 @@ impl Controls {
         if self.permits.is_about_to_queue() {
             self.passes.check()?;
         }
-        ready!(self.permits.poll_take(name, self.deadline, cx)).map_err(no_slot)?;
-        Poll::Ready(self.passes.take())
+        if self.permits.poll_take(name, self.deadline, cx).map_err(no_slot)?.is_pending() {
+            return self.poll_cutoff(None, cx).map(Err);
+        }
+        Poll::Ready(self.passes.take().map(|()| self.stage = Stage::Running))
     }
 
     /// Ready once the deadline has come, or a call's attempt has been idle for its timeout.
     pub(super) fn poll_running(
         &mut self,
         plan: &Plan,
-        ledger: Option<&Ledger>,
+        ledger: Option<&Arc<Ledger>>,
         cx: &mut Context<'_>,
     ) -> Poll<KsefApiError> {
         let idle_since = || self.began.max(ledger.and_then(Ledger::busy_until));

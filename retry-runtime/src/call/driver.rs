@@ -7,6 +7,8 @@ use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
+use tokio::task::coop::consume_budget;
+
 use super::controls::Controls;
 use super::frame;
 use super::ledger::Inside;
@@ -39,6 +41,32 @@ impl Call<'_> {
         body: impl FnOnce(&mut Context<'_>) -> Poll<R>,
     ) -> Poll<Ending<R>> {
         self.started.start_once();
+        let refused = self.tries.as_mut().and_then(|tries| tries.refusal.take());
+        let admitted =
+            refused.map_or_else(|| self.poll_admission(cancel, cx), |it| Poll::Ready(Err(it)));
+        if let Err(refusal) = ready!(admitted) {
+            // Or a body that loops on refusals would never give way to the call around it.
+            if pin!(consume_budget()).poll(cx).is_ready() {
+                return Poll::Ready(Err(refusal));
+            }
+            self.tries.get_or_insert_default().refusal = Some(refusal);
+            return Poll::Pending;
+        }
+        let polled = frame::enter(self.plan, self.tries, self.controls.as_deref(), || body(cx));
+        let (Poll::Pending, Some(controls)) = (&polled, self.controls) else {
+            return polled.map(Ok);
+        };
+        controls
+            .poll_running(self.plan, self.tries.as_ref().and_then(|it| it.ledger.as_ref()), cx)
+            .map(Err)
+    }
+
+    #[inline]
+    fn poll_admission(
+        &mut self,
+        cancel: Pin<&mut impl Future>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Ending<()>> {
         if let Some(controls) = self.controls.as_ref().filter(|_| cancel.poll(cx).is_ready()) {
             return Poll::Ready(Err(controls.interruption(ErrorKind::Cancelled)));
         }
@@ -46,17 +74,7 @@ impl Call<'_> {
         if let Some(controls) = self.controls.as_mut().filter(|it| !it.is_running()) {
             ready!(controls.poll_admission(self.plan, cx))?;
         }
-        self.declare_write()?;
-        match (
-            frame::enter(self.plan, self.tries, self.controls.as_deref(), || body(cx)),
-            self.controls,
-        ) {
-            (Poll::Pending, Some(controls)) => {
-                let ledger = self.tries.as_deref().and_then(Tries::open_ledger);
-                controls.poll_running(self.plan, ledger, cx).map(Err)
-            }
-            (polled, _) => polled.map(Ok),
-        }
+        Poll::Ready(self.declare_write())
     }
 
     /// Under `idempotent = false`, enters this attempt as a write in the enclosing attempts.

@@ -70,7 +70,7 @@ pub fn current_attempt() -> Option<u32> {
 
 /// The deadline of the attempts around the running code.
 pub(crate) fn deadline() -> Option<Instant> {
-    with(|frames| frames.bounding().find_map(|frame| frame.controls)?.deadline())
+    with(|frames| frames.bounding().find_map(|frame| frame.controls)?.deadline)
 }
 
 /// Hands a report to the attempts around the running code.
@@ -125,7 +125,7 @@ impl Frame<'_> {
 
     /// Made on first use, so that an attempt with nothing to note allocates nothing.
     pub(crate) fn with_ledger<T>(&self, f: impl FnOnce(&Arc<Ledger>) -> T) -> T {
-        self.with_tries(|tries| f(tries.get_or_insert_default().ledger()))
+        self.with_tries(|tries| f(tries.get_or_insert_default().ledger.get_or_insert_default()))
     }
 
     pub(crate) fn ledger(&self) -> Arc<Ledger> {

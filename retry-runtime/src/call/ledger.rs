@@ -1,7 +1,9 @@
 //! What has happened inside one attempt.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::decide::Counts;
@@ -63,11 +65,16 @@ impl Ledger {
         earlier
     }
 
-    pub(super) fn busy_until(&self) -> Option<Instant> {
-        let entries = lock(&self.0);
-        let (own, followed) = (entries.busy_until, entries.followed.clone());
-        drop(entries);
-        followed.iter().map(|run| lock(&run.0).busy_until).fold(own, Option::max)
+    /// A shared run may follow another in turn, and even itself.
+    pub(super) fn busy_until(self: &Arc<Self>) -> Option<Instant> {
+        let (mut until, mut seen) = (None, BTreeSet::new());
+        let mut unread = SmallVec::from_buf([self.clone()]);
+        while let Some(ledger) = unread.pop() {
+            let Entries { busy_until, followed, .. } = &*lock(&ledger.0);
+            until = until.max(*busy_until);
+            unread.extend(followed.iter().filter(|it| seen.insert(Arc::as_ptr(it))).cloned());
+        }
+        until
     }
 
     pub(super) fn follow(&self, run: &Arc<Self>) {
@@ -75,7 +82,7 @@ impl Ledger {
     }
 
     pub(super) fn unfollow(&self, run: &Arc<Self>) {
-        let until = lock(&run.0).busy_until.min(Some(Instant::now()));
+        let until = run.busy_until().min(Some(Instant::now()));
         let mut entries = lock(&self.0);
         if let Some(at) = entries.followed.iter().position(|it| Arc::ptr_eq(it, run)) {
             entries.followed.swap_remove(at);

@@ -84,9 +84,9 @@ impl Permits {
                 }
                 return Poll::Pending;
             };
-            *get_mut(permit) = Some(taken?);
-            metrics::limiter_passed(name, *since);
+            let taken = taken.inspect(|_| metrics::limiter_passed(name, *since));
             self.queueing = None;
+            *get_mut(permit) = Some(taken?);
         }
         self.has_stepped_aside = false;
         Poll::Ready(Ok(()))

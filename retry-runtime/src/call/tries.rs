@@ -28,7 +28,7 @@ pub struct Retry {
 #[derive(Default)]
 pub(crate) struct Tries {
     /// The running attempt's, made when a request or an inner call first needs it.
-    ledger: Option<Arc<Ledger>>,
+    pub(super) ledger: Option<Arc<Ledger>>,
     /// What the loop is to the calls around it: a wait, or under `idempotent = false` a write.
     mark: Mark,
     failed: u32,
@@ -37,6 +37,8 @@ pub(crate) struct Tries {
     maybe_processed: bool,
     /// What the loop ends with if its next attempt is ruled out.
     last_error: Option<KsefApiError>,
+    /// Kept while the task gives way.
+    pub(super) refusal: Option<KsefApiError>,
     wait: Option<Pin<Box<Sleep>>>,
 }
 
@@ -45,16 +47,8 @@ impl Tries {
         Self { ledger: Some(ledger), ..Self::default() }
     }
 
-    pub(super) fn ledger(&mut self) -> &Arc<Ledger> {
-        self.ledger.get_or_insert_default()
-    }
-
-    pub(super) fn open_ledger(&self) -> Option<&Ledger> {
-        self.ledger.as_deref()
-    }
-
     pub(super) fn inside(&self) -> Inside {
-        self.open_ledger().map(Ledger::read).unwrap_or_default()
+        self.ledger.as_deref().map(Ledger::read).unwrap_or_default()
     }
 
     /// How many attempts have failed.

@@ -1,8 +1,8 @@
 //! The driver, as the attribute's loop uses it.
 
 use std::borrow::Borrow;
-use std::future::poll_fn;
-use std::pin::Pin;
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
@@ -173,11 +173,16 @@ impl<F: Future<Output: Fallible<Error = E>>, E> Future for DeclaredAttempt<'_, F
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let mut this = self.project();
-        match (this.attempt.as_mut().project().plain.call().declare_write(), this.convert) {
-            (Err(refusal), Some(convert)) => Poll::Ready(Fallible::from_error(convert(refusal))),
-            _ => this.attempt.poll(cx),
-        }
+        let this = self.project();
+        let attempt = this.attempt.project();
+        let mut call = attempt.plain.call();
+        let Some(convert) = this.convert else {
+            // Its error type cannot hold a refusal.
+            _ = call.declare_write();
+            return frame::enter(call.plan, call.tries, None, || attempt.body.poll(cx));
+        };
+        let ending = call.poll_attempt(pin!(pending::<()>()), cx, |cx| attempt.body.poll(cx));
+        ending.map(|it| it.unwrap_or_else(|refusal| Fallible::from_error(convert(refusal))))
     }
 }
 

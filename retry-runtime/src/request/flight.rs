@@ -32,7 +32,7 @@ pub(super) struct Flight<'a> {
     /// Inside a call it has that call's name, and no plan. With a plan it is a call in itself.
     pub(super) options: Options<'a>,
     started: Stopwatch,
-    controls: Controls,
+    pub(super) controls: Controls,
     timer: Timer,
     tries: Lazy<Tries>,
     mark: Mark,
@@ -110,10 +110,6 @@ impl<'a> Flight<'a> {
             self.controls.poll_cutoff(None, cx).map(Err)
         })
         .await
-    }
-
-    pub(super) fn holds_its_slots(&mut self) -> bool {
-        self.controls.permits.are_all_held()
     }
 
     /// Whether the call around the request is running its body again after a 401.
@@ -230,11 +226,8 @@ impl<'a> Flight<'a> {
             (Retrier::Call(_), Some(call)) => call.attempt(),
             _ => self.tries.get_or_insert_default().failed(),
         };
-        let is_paced = call
-            .and_then(|it| it.controls)
-            .into_iter()
-            .chain([&self.controls])
-            .any(|it| !it.permits.is_empty());
+        let of_call = call.and_then(|it| it.controls).unwrap_or(&self.controls);
+        let is_paced = !self.controls.permits.is_empty() || !of_call.permits.is_empty();
         let wait = decide::wait(&plan.policy, is_paced, attempts, failure, rand::random());
         let obstacles = self.controls.charge(failure, wait, &mut inside);
 
@@ -277,11 +270,8 @@ impl<'a> Flight<'a> {
                 let Inside { counts, report, .. } = frame.ledger().read();
                 let has_progress = counts.show_progress(own.running)
                     || decide::veto(frame.plan, &report).is_some();
-                Enclosing {
-                    plan: frame.plan,
-                    holds_this_write: own.under(said).writes > 0,
-                    has_progress,
-                }
+                let holds_this_write = own.under(said).writes > 0;
+                Enclosing { plan: frame.plan, holds_this_write, has_progress }
             });
         decide::retrier(failure, resend, attempts)
     }
@@ -300,11 +290,8 @@ impl<'a> Flight<'a> {
                 calls.next().filter(|(_, it)| it.ledger().read().counts.sends == 0)?;
             let last = call.last_error().filter(|_| !has_failed)?;
             last.history().report = Report { has_given_up: true, ..Report::of_a_copy() };
-            frame::send_up(Report {
-                has_given_up: true,
-                veto: Some(Veto { outcome, depth }),
-                ..Report::default()
-            });
+            let veto = Some(Veto { outcome, depth });
+            frame::send_up(Report { has_given_up: true, veto, ..Report::default() });
             Some(last)
         })
         .unwrap_or(error)

@@ -6,6 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
+use tokio::task::coop::consume_budget;
+
 use super::flight::Flight;
 use super::notices;
 use super::options::{Options, ReadMode};
@@ -39,10 +41,10 @@ impl<'a, T: Transport> Sender<'a, T> {
     pub(crate) async fn send(&mut self) -> Result<Received<T::Body>, Failed<T>> {
         // What the caller gets if the next attempt is ruled out.
         let mut behind = None;
-        loop {
+        let failed = loop {
             let mut failed = match self.admit().await {
                 Err(refusal) => {
-                    return Err(Failed { error: self.flight.end_unadmitted(refusal), behind });
+                    break Failed { error: self.flight.end_unadmitted(refusal), behind };
                 }
                 Ok(Err(no_token)) => no_token.into(),
                 Ok(Ok(ref token)) => match self.exchange(token.as_deref()).await {
@@ -57,10 +59,13 @@ impl<'a, T: Transport> Sender<'a, T> {
             let Self { transport, flight, has_renewed } = self;
             failed.behind.take_if(|_| flight.options.read_mode != ReadMode::Ahead);
             let retry = flight.retry_or_report(&failed.error, transport.has_body(), *has_renewed);
-            let Some(retry) = retry else { return Err(failed) };
+            let Some(retry) = retry else { break failed };
             flight.options.hooks.inspect(|hooks| hooks.on_retry(&failed.error, &retry));
             behind = failed.behind;
-        }
+        };
+        // Or a body that loops on refusals would never give way to the call around it.
+        consume_budget().await;
+        Err(failed)
     }
 
     /// Waits until the request has its slots, a good token and a ready client, all at once. The
@@ -89,7 +94,7 @@ impl<'a, T: Transport> Sender<'a, T> {
                         // A passing trouble fails only those whose turn has come.
                         Err(error)
                             if error.classify().transient
-                                && !flight.holds_its_slots()
+                                && !flight.controls.permits.are_all_held()
                                 && !mem::replace(&mut was_spared, true) => {}
                         Err(error) => return Ok(Err(error)),
                     }
