@@ -8,15 +8,15 @@ use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use ksef_stand_in::Fault;
 use retry_runtime::{
-    Adapter, Coalescer, Failure, KsefLimiters, Limiter, PollPolicy, Progress, Quota, RetryPolicy,
-    ksef_retry, poll_until, with_http_retry,
+    Adapter, Breaker, Coalescer, Failure, KsefLimiters, Limiter, PollPolicy, Progress, Quota,
+    RetryPolicy, ksef_retry, poll_until, with_http_retry,
 };
 use tokio::time::{Instant, sleep};
 
 use crate::Result;
 use crate::clients::{Setup, Via};
 use crate::model::{BASE, Model, answer, plain_adapter};
-use crate::support::{ms, secs};
+use crate::support::{ms, once, secs, too_many};
 
 fn per_second(limit: u32) -> Limiter {
     Limiter::new(Quota::new().per_second(limit))
@@ -273,4 +273,38 @@ async fn a_calls_retry_codes_apply_inside_poll_until() {
     setup.ksef.script("second", [Fault::reply(400, &serde_json::json!({"code": 21165}))]);
     flow(&setup).await.unwrap();
     assert_eq!((setup.seen("first"), setup.seen("second")), (1, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_that_is_blocked_while_it_is_held_for_another_is_not_used() {
+    let (limiters, second) = (KsefLimiters::new().context("a"), per_second(9));
+    let adapter = Adapter::ksef(BASE, limiters.clone()).unwrap().limit(&second);
+    // There is room behind a waiter that is no longer polled, so the first slot is kept.
+    second.block_for(secs(1));
+    let mut paused = Box::pin(second.acquire());
+    assert!(futures_util::poll!(&mut paused).is_pending());
+    sleep(secs(1)).await;
+
+    let (model, start) = (Model::scripted([]), Instant::now());
+    let block = sleep(ms(500)).map(|()| limiters.route("GET", "/sessions").block_for(secs(20)));
+    tokio::join!(model.get(&adapter, "/sessions"), block).0.unwrap();
+    assert_eq!(start.elapsed(), ms(20_500));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paced_request_waits_in_full_inside_a_call_that_has_no_limiter() {
+    let (model, start) = (slow_model(503, Some(90)), Instant::now());
+    let adapter = plain_adapter().limit(per_second(9));
+    let policy = RetryPolicy::builder().deadline_ms(600_000).build().unwrap();
+    with_http_retry(|| model.get(&adapter, "/"), policy).await.unwrap();
+    assert_eq!(start.elapsed().as_secs(), 90);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_passes_an_inner_breaker_on_to_the_outer_limiter() {
+    let (limiter, breaker, start) = (per_second(9), Breaker::new(), Instant::now());
+    let inner = || with_http_retry(async || Err::<(), _>(too_many(20)), once()).breaker(&breaker);
+    with_http_retry(inner, once()).limit(&limiter).await.unwrap_err();
+    drop(limiter.acquire().await);
+    assert_eq!(start.elapsed(), secs(20));
 }

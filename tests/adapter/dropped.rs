@@ -97,6 +97,7 @@ async fn a_deadline_shows_an_outage_unless_the_attempt_was_only_waiting() {
         let slow = RetryPolicy::builder().base_delay_ms(9000).build().unwrap();
         let wait = || coalescer.run((), || with_http_retry(async || Err(status(503)), slow));
         let body = || async {
+            Model::scripted([]).get(&adapter, "/").await?;
             join(OptionFuture::from(hangs.then(hang)), OptionFuture::from(waits.then(wait))).await;
             pending::<Result>().await
         };

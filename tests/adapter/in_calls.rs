@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use ksef_stand_in::Fault;
+use ksef_stand_in::{Fault, StandIn};
 use retry_runtime::{
-    Breaker, BreakerState, Failure, Group, KsefLimiters, Quota, RateLimits, RetryPolicy,
+    Adapter, Breaker, BreakerState, Failure, Group, KsefLimiters, Quota, RateLimits, RetryPolicy,
     ksef_retry, with_http_retry,
 };
 use tokio::time::{sleep, timeout};
@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::Result;
 use crate::clients::{Setup, Via};
 use crate::model::{BASE, Model, answer, plain_adapter};
-use crate::support::{ms, once, quick, status};
+use crate::support::{Flaky, ms, once, quick, status};
 
 #[ksef_retry(base_delay_ms = 100, attempt_timeout_ms = 200)]
 async fn download(setup: &Setup, runs: &Cell<u32>) -> Result<Bytes> {
@@ -253,4 +253,36 @@ async fn an_error_of_the_bodys_own_does_not_take_a_requests_count_of_attempts() 
     let fallback = || async { model.get(&adapter, "/").await.or(Err(status(404))) };
     let error = with_http_retry(fallback, RetryPolicy::default()).await.unwrap_err();
     assert_eq!((model.arrivals().len(), error.attempts()), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_in_place_that_is_refused_after_its_wait_ends_the_call() {
+    let (breaker, runs) = (Breaker::new().failure_threshold(2), Cell::new(0));
+    let (model, adapter) = (Model::scripted([503]), plain_adapter().breaker(&breaker));
+    let body = || {
+        runs.set(runs.get() + 1);
+        model.get(&adapter, "/")
+    };
+    let outage = with_http_retry(async || Err::<(), _>(status(503)), once()).breaker(&breaker);
+    let (result, _) = tokio::join!(
+        with_http_retry(body, RetryPolicy::default()),
+        sleep(ms(500)).then(|()| outage)
+    );
+    assert_eq!((result.unwrap_err().status_code(), runs.get()), (Some(503), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_attempts_doubt_stays_in_the_last_error() {
+    let flaky = Flaky::with([status(503), status(400)]);
+    let error = with_http_retry(|| flaky.call(), RetryPolicy::default()).await.unwrap_err();
+    assert_eq!((error.status_code(), error.maybe_processed()), (Some(400), true));
+}
+
+#[tokio::test]
+async fn a_repeatable_write_whose_answer_is_too_large_may_have_been_processed() {
+    let ksef = StandIn::unlimited().await;
+    ksef.script("/", [Fault::Reply(200, Vec::new(), b"too long".into())]);
+    let adapter = Adapter::new(ksef.url()).unwrap().max_body_bytes(1);
+    let sending = adapter.send(reqwest::Client::new().post(ksef.url())).idempotent(true);
+    assert!(sending.await.unwrap_err().maybe_processed());
 }

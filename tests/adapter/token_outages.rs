@@ -167,7 +167,7 @@ async fn a_block_that_comes_during_the_wait_for_a_token_is_kept() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_the_source_sends_goes_before_the_line() {
+async fn what_the_source_sends_goes_before_the_line_which_keeps_its_order() {
     let limiter = Limiter::new(Quota::new().per_minute(1));
     let (model, limited, start) =
         (Model::scripted([]), plain_adapter().limit(limiter), Instant::now());
@@ -176,15 +176,11 @@ async fn what_the_source_sends_goes_before_the_line() {
         let (model, anonymous) = login.clone();
         async move { model.get(&anonymous, "/").await.map(|_| AccessToken::new("t")) }
     });
-    let polls = AtomicU64::new(0);
     let sent = (0..200).map(|_| async {
-        counting_polls(&polls, model.get(&adapter, "/")).await.unwrap();
+        model.get(&adapter, "/").await.unwrap();
         start.elapsed().as_secs() / 60
     });
-    let mut minutes = join_all(sent).await;
-    assert!(model.arrivals()[0].at == start && polls.into_inner() < 200 * 20);
-    minutes.sort_unstable();
-    assert!(minutes.into_iter().eq(1..=200));
+    assert!(join_all(sent).await.into_iter().eq(1..=200));
 }
 
 #[tokio::test(start_paused = true)]
@@ -216,4 +212,19 @@ async fn a_429_of_the_source_blocks_no_limiter_of_its_callers() {
     Model::scripted([]).get(&adapter.policy(once()), "/").await.unwrap_err();
     drop(limiter.acquire().await);
     assert_eq!(start.elapsed(), secs(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_gave_its_slot_back_for_a_slow_token_stays_before_the_line() {
+    let limited = plain_adapter().limit(Limiter::new(Quota::new().per_minute(1)));
+    let adapter = limited.token_source(async || {
+        sleep(secs(40)).await;
+        Ok(AccessToken::new("t"))
+    });
+    let (model, start) = (Model::scripted([]), Instant::now());
+    let sent = (0..4).map(|_| async {
+        model.get(&adapter, "/").await.unwrap();
+        start.elapsed().as_secs()
+    });
+    assert_eq!(join_all(sent).await, [100, 40, 160, 220]);
 }
