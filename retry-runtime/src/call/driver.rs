@@ -61,7 +61,8 @@ impl Call<'_> {
             .map(Err)
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "a call would add a third to `with_http_retry`")]
     fn poll_admission(
         &mut self,
         cancel: Pin<&mut impl Future>,
