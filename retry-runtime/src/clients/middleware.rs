@@ -21,7 +21,7 @@ impl Middleware for Adapter {
     // What `#[async_trait]` would write.
     fn handle<'a, 'b, 'c, 'future>(
         &'a self,
-        mut request: Request,
+        request: Request,
         extensions: &'b mut Extensions,
         next: Next<'c>,
     ) -> Pin<Box<dyn Future<Output = Result<Response, Error>> + Send + 'future>>
@@ -30,8 +30,8 @@ impl Middleware for Adapter {
         'b: 'future,
         'c: 'future,
     {
+        let mut transport = Reqwest::new(Rest { next, extensions }, request);
         pin_in_place(move || async move {
-            let mut transport = Reqwest::new(Rest { next, extensions }, &mut request);
             let prepare = |head: &Head<'_>| self.prepare(head, ReadMode::Ahead);
             let received = match Sender::new(&mut transport, prepare).send().await {
                 Ok(received) => received,

@@ -23,7 +23,7 @@ use crate::telemetry::metrics;
 
 /// One request on its way.
 pub(crate) struct Sender<'a, T> {
-    transport: &'a mut T,
+    pub(crate) transport: &'a mut T,
     flight: Flight<'a>,
     /// The last sending got a 401, and another token is worth a try.
     has_renewed: bool,

@@ -46,17 +46,17 @@ pub(crate) trait Execute {
     }
 }
 
-pub(crate) struct Reqwest<'a, X> {
+pub(crate) struct Reqwest<X> {
     executor: X,
-    request: &'a mut Request,
+    request: Request,
     has_body: bool,
     /// The URL of the last response, which an `http::Response` has no place for. Kept only where
     /// it is not the request's.
     moved_to: Option<Box<Url>>,
 }
 
-impl<'a, X: Execute> Reqwest<'a, X> {
-    pub(crate) fn new(executor: X, request: &'a mut Request) -> Self {
+impl<X: Execute> Reqwest<X> {
+    pub(crate) fn new(executor: X, request: Request) -> Self {
         Self { executor, request, has_body: true, moved_to: None }
     }
 
@@ -66,7 +66,7 @@ impl<'a, X: Execute> Reqwest<'a, X> {
     }
 
     fn copy(&mut self) -> Request {
-        let request = &mut *self.request;
+        let request = &mut self.request;
         // `try_clone` allocates a map of extensions, in which a client reads only the timeout.
         if request.body().is_none()
             && request.timeout().is_none()
@@ -86,7 +86,7 @@ impl<'a, X: Execute> Reqwest<'a, X> {
     }
 }
 
-impl<X: Execute> Transport for Reqwest<'_, X> {
+impl<X: Execute> Transport for Reqwest<X> {
     type Body = Body;
     type Error = X::Error;
 
@@ -178,7 +178,7 @@ fn address(url: &Url) -> Address<'_> {
     }
 }
 
-impl Execute for &Client {
+impl Execute for Client {
     type Error = reqwest::Error;
 
     fn execute(
@@ -210,11 +210,12 @@ impl Sealed for RequestBuilder {
         max_bytes: usize,
         idempotent: Option<bool>,
     ) -> Running {
-        let (client, mut request) = self.build_split();
+        let (client, request) = self.build_split();
+        let mut transport = request.map(|request| Reqwest::new(client, request));
         pin_in_place(move || async move {
-            let request = request.as_mut().map_err(|error| error::explain(error))?;
-            let (mut transport, mut has_token) = (Reqwest::new(&client, request), false);
-            let mut sender = Sender::new(&mut transport, |head| {
+            let transport = transport.as_mut().map_err(|error| error::explain(error))?;
+            let mut has_token = false;
+            let mut sender = Sender::new(transport, |head| {
                 let Some(adapter) = &adapter else {
                     let options =
                         Options { max_body_bytes: max_bytes, ..Options::new(ReadMode::Whole) };
@@ -225,7 +226,10 @@ impl Sealed for RequestBuilder {
                 has_token = options.tokens.is_some();
                 (target, options, controls)
             });
-            if super::LEAKS_TOKENS && has_token && !redirect::is_under_control(&client) {
+            if super::LEAKS_TOKENS
+                && has_token
+                && !redirect::is_under_control(&sender.transport.executor)
+            {
                 return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));
             }
             sender.send().await.map(Received::into_whole).map_err(|failed| failed.error)
