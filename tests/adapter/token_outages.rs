@@ -168,9 +168,8 @@ async fn a_block_that_comes_during_the_wait_for_a_token_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn what_the_source_sends_goes_before_the_line_which_keeps_its_order() {
-    let limiter = Limiter::new(Quota::new().per_minute(1));
-    let (model, limited, start) =
-        (Model::scripted([]), plain_adapter().limit(limiter), Instant::now());
+    let limited = plain_adapter().limit(Limiter::new(Quota::new().per_minute(1)));
+    let (model, start) = (Model::scripted([]), Instant::now());
     let login = (model.clone(), limited.clone());
     let (adapter, _) = counting(limited, move |_| {
         let (model, anonymous) = login.clone();
