@@ -56,9 +56,8 @@ impl Call<'_> {
         let (Poll::Pending, Some(controls)) = (&polled, self.controls) else {
             return polled.map(Ok);
         };
-        controls
-            .poll_running(self.plan, self.tries.as_ref().and_then(|it| it.ledger.as_ref()), cx)
-            .map(Err)
+        let ledger = self.tries.as_ref().and_then(|tries| tries.ledger.as_ref());
+        controls.poll_running(self.plan, ledger, cx).map(Err)
     }
 
     #[inline(always)]

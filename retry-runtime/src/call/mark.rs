@@ -29,8 +29,8 @@ impl Mark {
         mark
     }
 
-    /// Adds the mark to the attempts that are being polled. Call it on each poll, since a future
-    /// can be handed from one attempt to another.
+    /// Adds the mark to the attempts that are being polled. Call it once in each poll, since a
+    /// future can be handed from one attempt to another.
     pub(crate) fn join(&mut self) {
         frame::with(|frames| {
             let known = self.holders.len();

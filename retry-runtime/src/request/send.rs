@@ -128,12 +128,8 @@ impl<'a, T: Transport> Sender<'a, T> {
                     flight.mark_ended(before, *known.insert(Delivery::Refused), false);
                 }
                 let secrets = || Secrets::of(*transport, token);
-                notices::log(
-                    &received.head.headers,
-                    flight.options.name,
-                    flight.target.route,
-                    secrets,
-                );
+                let (name, route) = (flight.options.name, flight.target.route);
+                notices::log(&received.head.headers, name, route, secrets);
                 received.read::<T>(flight).await
             }
             _ => Ok(None),
