@@ -102,8 +102,8 @@ fn retry_loop(options: &Options, sig: &mut Signature, body: &mut Body<'_>) -> Re
         Some(hooks) => quote_spanned!(span=> call.settle::<#output>(#ending, #convert #hooks)),
         None => quote_spanned!(span=> call.settle_without_hooks::<#output>(#ending)),
     };
-    // Leaving here, and not through `settle`, saves a seventh of what a success costs. A type that
-    // is no `Result` would be reported twice.
+    // Leaving here, and not through `settle`, makes a success cheaper. A type that is no `Result`
+    // would be reported twice.
     let on_success = (wait.is_some() && output::is_named_result(&body.output)).then(
         || quote_spanned!(span=> if call.has_succeeded::<#output>(&#ending) { break #ending; }),
     );

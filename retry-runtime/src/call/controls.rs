@@ -137,14 +137,14 @@ impl Controls {
         if self.is_running() {
             self.permits.spend();
         }
-        self.passes.give_back(is_down);
+        self.passes.report(is_down);
         self.stage = Stage::BetweenAttempts;
     }
 
     /// Puts off an attempt that has been let in. It keeps its slots.
     pub(crate) fn pause(&mut self) {
         self.permits.step_aside();
-        self.passes.give_back(|_| None);
+        self.passes.report(|_| None);
         self.stage = Stage::BetweenAttempts;
     }
 

@@ -43,7 +43,7 @@ impl Passes {
     }
 
     /// Tells each breaker whether the service `is_down`, if that is known.
-    pub(super) fn give_back(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
+    pub(super) fn report(&mut self, is_down: impl Fn(&Breaker) -> Option<bool>) {
         for (breaker, pass) in &mut self.held {
             if let (Some(pass), Some(is_down)) = (pass.take(), is_down(breaker)) {
                 pass.report(is_down);

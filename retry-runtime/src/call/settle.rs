@@ -44,15 +44,17 @@ impl Call<'_> {
         }
         let may_hide_a_write = convert.is_some() && self.plan.idempotent != Some(true);
         let mut convert = |error| convert.as_mut().map(|convert| R::from_error(convert(error)));
-        let mut failure = match (ending.as_ref(), &mut self.controls) {
-            (Err(refusal), Some(controls)) if !controls.is_running() => {
-                let (error, report, outcome) =
-                    controls.refuse(self.tries.get_or_insert_default(), refusal.clone());
-                self.end(&error.classify(), report, outcome);
-                return convert(error);
-            }
-            (Err(cutoff), _) => cutoff.classify(),
-            (Ok(result), _) => classify(result.error()?),
+        if let Some(controls) = self.controls.as_mut().filter(|it| !it.is_running())
+            && let Err(refusal) = ending
+        {
+            let (error, report, outcome) =
+                controls.refuse(self.tries.get_or_insert_default(), refusal);
+            self.end(&error.classify(), report, outcome);
+            return convert(error);
+        }
+        let mut failure = match &ending {
+            Err(cutoff) => cutoff.classify(),
+            Ok(result) => classify(result.error()?),
         };
         // A cutoff is judged before it is converted, since the user's type may keep only a part.
         let retry = self.retry_or_end(&mut failure);
@@ -91,8 +93,10 @@ impl Call<'_> {
 
         let attempts = self.tries().failed();
         let mut inherited = Controls::default();
-        inherited.start(None, false);
-        let controls = self.controls.as_deref_mut().unwrap_or(&mut inherited);
+        let controls = self.controls.as_deref_mut().unwrap_or_else(|| {
+            inherited.start(None, false);
+            &mut inherited
+        });
         let is_paced = !controls.permits.is_empty();
         let wait = decide::wait(&plan.policy, is_paced, attempts, failure, rand::random());
         let obstacles = controls.charge(failure, wait, &mut inside);

@@ -38,6 +38,10 @@ impl<'a, T: Transport> Sender<'a, T> {
         Self { flight: Flight::new(transport, prepare), transport, has_renewed: false }
     }
 
+    pub(crate) fn adds_a_token(&self) -> bool {
+        self.flight.options.tokens.is_some()
+    }
+
     pub(crate) async fn send(&mut self) -> Result<Received<T::Body>, Failed<T>> {
         // What the caller gets if the next attempt is ruled out.
         let mut behind = None;

@@ -214,7 +214,6 @@ impl Sealed for RequestBuilder {
         let mut transport = request.map(|request| Reqwest::new(client, request));
         pin_in_place(move || async move {
             let transport = transport.as_mut().map_err(|error| error::explain(error))?;
-            let mut has_token = false;
             let mut sender = Sender::new(transport, |head| {
                 let Some(adapter) = &adapter else {
                     let options =
@@ -223,11 +222,10 @@ impl Sealed for RequestBuilder {
                 };
                 let (mut target, options, controls) = adapter.prepare(head, ReadMode::Whole);
                 idempotent.inspect(|&it| target.declare(it));
-                has_token = options.tokens.is_some();
                 (target, options, controls)
             });
             if super::LEAKS_TOKENS
-                && has_token
+                && sender.adds_a_token()
                 && !redirect::is_under_control(&sender.transport.executor)
             {
                 return Err(KsefApiError::new(ErrorKind::Client, Delivery::NotSent, LEAK));

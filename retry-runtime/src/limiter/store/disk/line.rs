@@ -121,6 +121,10 @@ impl fmt::Display for Line {
     }
 }
 
+pub(super) fn is_in_the_future(at: u64, now: u64) -> bool {
+    at > now + JUMP
+}
+
 /// `None` for each line that is damaged, and for the header.
 pub(super) fn split(text: &[u8]) -> impl Iterator<Item = Option<Line>> {
     text.split_inclusive(|&byte| byte == b'\n').map(Line::parse)
@@ -129,7 +133,7 @@ pub(super) fn split(text: &[u8]) -> impl Iterator<Item = Option<Line>> {
 /// The lines that can be read and still matter, in their order. Any from the future were written
 /// under a clock that has since been put back.
 pub(super) fn still_needed(text: &[u8], now: u64) -> Vec<Line> {
-    unexpired(split(text).flatten().filter(|line| line.at() <= now + JUMP).collect(), now)
+    unexpired(split(text).flatten().filter(|line| !is_in_the_future(line.at(), now)).collect(), now)
 }
 
 /// Whether every line has expired. A slow sweep passes an old `now`, so unlike `still_needed` this

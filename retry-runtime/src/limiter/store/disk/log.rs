@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::folder::private_file;
-use super::line::{self, Header, JUMP, Line};
+use super::line::{self, Header, Line};
 use crate::limiter::Quota;
 use crate::limiter::slots::{SlotId, Slots};
 use crate::limiter::store::{LeaseId, millis};
@@ -144,7 +144,7 @@ impl Mirror {
             {
                 known
                     .filter(|known| known.generation == generation && known.bytes <= length)
-                    .filter(|known| known.latest <= now + JUMP)
+                    .filter(|known| !line::is_in_the_future(known.latest, now))
                     .unwrap_or_else(|| Self::new(generation, header_length))
             }
             _ => return Ok(Err("it is not a file of limits")),
@@ -153,7 +153,7 @@ impl Mirror {
             let (text, is_first_reading) = (read_from(file, mirror.bytes)?, mirror.lines == 0);
             for line in line::split(&text) {
                 match line {
-                    Some(line) if line.at() > now + JUMP => {
+                    Some(line) if line::is_in_the_future(line.at(), now) => {
                         return Ok(Err("the clock has been put back"));
                     }
                     Some(line) => mirror.apply(line),
