@@ -5,10 +5,11 @@ use std::io;
 
 use ksef_stand_in::{Fault, StandIn};
 use retry_runtime::{
-    Breaker, Group, KsefApiError, KsefLimiters, Limiter, Quota, RetryPolicy, SendKsef, ksef_retry,
-    with_http_retry,
+    Adapter, Breaker, Group, KsefApiError, KsefLimiters, Limiter, Quota, RetryPolicy, SendKsef,
+    ksef_retry, with_http_retry,
 };
 use tokio::time::sleep;
+use tower::{Layer, ServiceExt, service_fn};
 
 use crate::support::{ClosedPort, Flaky, Log, on_paused_clock, once, secs, status, too_many};
 use crate::{assert_near, observe, sum};
@@ -196,4 +197,20 @@ async fn deprecation_is_logged_once_for_each_route() {
         )
     };
     assert_eq!(log.events(), ["/tokens/{referenceNumber}", "/tokens"].map(event));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flow_that_is_not_started_over_ends_as_partly_done() {
+    #[ksef_retry]
+    async fn flow() -> Result<(), KsefApiError> {
+        let server = service_fn(async |_| http::Response::builder().body(String::new()));
+        for _ in 0..2 {
+            let request = http::Request::get("https://api.test").body(String::new()).unwrap();
+            Adapter::new("https://api.test")?.layer(server).oneshot(request).await?;
+        }
+        Err(status(503))
+    }
+    let log = Log::start();
+    flow().await.unwrap_err();
+    assert!(log.events().concat().ends_with(r#"reason="partly_done""#));
 }
